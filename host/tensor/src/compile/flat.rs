@@ -1,0 +1,109 @@
+//! A graph of primitives with known sizes. Adding a node folds constants and reuses an equal node.
+
+use std::collections::HashMap;
+
+use crate::op::{Binary, Fold, Op, Unary};
+use crate::shape::{Lead, Size};
+
+pub(super) type Id = usize;
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub(super) struct Node {
+    pub op: Op,
+    pub args: Vec<Id>,
+    pub lead: Lead,
+    pub width: usize,
+}
+
+/// Operands always come before their users.
+pub(super) struct Flat {
+    pub size: Size,
+    pub nodes: Vec<Node>,
+    known: HashMap<Node, Id>,
+}
+
+impl Flat {
+    pub fn new(size: Size) -> Self {
+        Self { size, nodes: Vec::new(), known: HashMap::new() }
+    }
+
+    pub fn add(&mut self, op: Op, args: &[Id], lead: Lead, width: usize) -> Id {
+        let node = Node { op, args: args.to_vec(), lead, width };
+        if let Some(same) = self.identity(&node) {
+            return same;
+        }
+        if let Some(value) = self.fold(&node) {
+            return self.add(Op::constant(value), &[], lead, width);
+        }
+        *self.known.entry(node).or_insert_with_key(|node| {
+            self.nodes.push(node.clone());
+            self.nodes.len() - 1
+        })
+    }
+
+    /// Adds a node with the shape of another.
+    pub fn like(&mut self, model: Id, op: Op, args: &[Id]) -> Id {
+        self.add(op, args, self.nodes[model].lead, self.nodes[model].width)
+    }
+
+    pub fn constant(&mut self, model: Id, value: f32) -> Id {
+        self.like(model, Op::constant(value), &[])
+    }
+
+    pub fn unary(&mut self, function: Unary, x: Id) -> Id {
+        self.like(x, Op::Unary(function), &[x])
+    }
+
+    pub fn binary(&mut self, function: Binary, a: Id, b: Id) -> Id {
+        self.like(a, Op::Binary(function), &[a, b])
+    }
+
+    pub fn at(&mut self, sequence: Id, time: usize) -> Id {
+        self.add(Op::At(time), &[sequence], Lead::Batch, self.nodes[sequence].width)
+    }
+
+    pub fn stack(&mut self, steps: &[Id]) -> Id {
+        self.add(Op::Stack, steps, Lead::Steps, self.nodes[steps[0]].width)
+    }
+
+    pub fn sum_time(&mut self, sequence: Id) -> Id {
+        let one = self.constant(sequence, 1.0);
+        let remaining = self.like(sequence, Op::Recur { reverse: true }, &[sequence, one]);
+        self.at(remaining, 0)
+    }
+
+    fn value(&self, id: Id) -> Option<f32> {
+        if let Op::Constant(bits) = self.nodes[id].op { Some(f32::from_bits(bits)) } else { None }
+    }
+
+    /// An existing node that is this one's value.
+    fn identity(&self, node: &Node) -> Option<Id> {
+        let is = |arg: usize, value: f32| self.value(node.args[arg]) == Some(value);
+        let arg = match node.op {
+            Op::Binary(Binary::Add | Binary::Sub) if is(1, 0.0) => 0,
+            Op::Binary(Binary::Mul | Binary::Div) if is(1, 1.0) => 0,
+            Op::Binary(Binary::Add) if is(0, 0.0) => 1,
+            Op::Binary(Binary::Mul) if is(0, 1.0) => 1,
+            Op::Select => 1 + usize::from(self.value(node.args[0])? == 0.0),
+            Op::Concat { .. } if node.args.len() == 1 => 0,
+            Op::At(time) if self.nodes[node.args[0]].op == Op::Stack => {
+                return Some(self.nodes[node.args[0]].args[time]);
+            }
+            _ => return None,
+        };
+        Some(node.args[arg])
+    }
+
+    /// The one value of a node whose operands are constant.
+    fn fold(&self, node: &Node) -> Option<f32> {
+        let a = self.value(*node.args.first()?)?;
+        match node.op {
+            // A gradient at a mark needs the mark to stay.
+            Op::Mark(_) | Op::Unary(Unary::Copy) => None,
+            Op::Unary(function) => Some(function.apply(a)),
+            Op::Binary(function) => Some(function.apply(a, self.value(node.args[1])?)),
+            Op::Total(Fold::Sum) => Some(a * self.size.rows(self.nodes[node.args[0]].lead) as f32),
+            _ => node.op.is_view().then_some(a),
+        }
+    }
+}

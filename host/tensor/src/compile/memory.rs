@@ -1,0 +1,87 @@
+//! The static memory plan: buffers whose lives do not overlap share memory.
+
+use std::ops::Range;
+
+use super::{BufferId, Plan};
+
+/// Where something lies: a page, and an offset in values.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
+pub(crate) struct Place {
+    pub page: usize,
+    pub offset: usize,
+}
+
+/// A first-fit allocator of offsets. Nothing crosses from one page to the next.
+#[derive(Debug, Clone)]
+pub(crate) struct Arena {
+    page_len: usize,
+    alignment: usize,
+    /// The gaps in each page, in order.
+    free: Vec<Vec<Range<usize>>>,
+    /// How much of each page has ever been used.
+    pub used: Vec<usize>,
+}
+
+impl Arena {
+    pub fn new(page_len: usize, alignment: usize) -> Self {
+        Self { page_len: page_len / alignment * alignment, alignment, free: Vec::new(), used: Vec::new() }
+    }
+
+    /// `len` must be at most a page.
+    pub fn take(&mut self, len: usize) -> Place {
+        let len = len.next_multiple_of(self.alignment);
+        let fit = self
+            .free
+            .iter()
+            .enumerate()
+            .find_map(|(page, gaps)| Some((page, gaps.iter().position(|gap| gap.len() >= len)?)));
+        let (page, gap) = fit.unwrap_or_else(|| {
+            self.free.push(std::iter::once(0..self.page_len).collect());
+            self.used.push(0);
+            (self.free.len() - 1, 0)
+        });
+        let offset = self.free[page][gap].start;
+        self.free[page][gap].start += len;
+        if self.free[page][gap].is_empty() {
+            self.free[page].remove(gap);
+        }
+        self.used[page] = self.used[page].max(offset + len);
+        Place { page, offset }
+    }
+
+    pub fn release(&mut self, place: Place, len: usize) {
+        let gaps = &mut self.free[place.page];
+        let mut gap = place.offset..place.offset + len.next_multiple_of(self.alignment);
+        let mut index = gaps.partition_point(|other| other.start < gap.start);
+        if gaps.get(index).is_some_and(|next| next.start == gap.end) {
+            gap.end = gaps.remove(index).end;
+        }
+        if index > 0 && gaps[index - 1].end == gap.start {
+            index -= 1;
+            gap.start = gaps.remove(index).start;
+        }
+        gaps.insert(index, gap);
+    }
+
+    /// Places the buffers that `len` gives a size for, each for just as long as the plan uses it.
+    pub fn place(&mut self, plan: &Plan, len: impl Fn(BufferId) -> Option<usize>, places: &mut [Place]) {
+        let uses: Vec<Vec<BufferId>> = plan.steps().map(|step| step.buffers()).collect();
+        let mut last = vec![0; plan.buffers.len()];
+        uses.iter().enumerate().for_each(|(step, buffers)| buffers.iter().for_each(|&buffer| last[buffer] = step));
+        plan.commits.iter().for_each(|&(buffer, _)| last[buffer] = usize::MAX);
+        let mut live = vec![false; plan.buffers.len()];
+        for (step, buffers) in uses.iter().enumerate() {
+            let sized = || buffers.iter().filter_map(|&buffer| Some((buffer, len(buffer)?)));
+            for (buffer, len) in sized() {
+                if !std::mem::replace(&mut live[buffer], true) {
+                    places[buffer] = self.take(len);
+                }
+            }
+            for (buffer, len) in sized().filter(|&(buffer, _)| last[buffer] == step) {
+                if std::mem::take(&mut live[buffer]) {
+                    self.release(places[buffer], len);
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,119 @@
+//! From a recorded program to a plan that either back end can run.
+//!
+//! [`specialise`] fixes the sizes, unrolls scans and expands gradients ([`autodiff`]) into a [`flat`] graph.
+//! [`schedule`] orders that into phases and fuses it into [`kernel`]s. Back ends place its buffers with [`memory`].
+
+mod autodiff;
+mod flat;
+mod kernel;
+mod memory;
+mod schedule;
+mod specialise;
+
+pub(crate) use kernel::{Index, Instr, Kernel, Term};
+pub(crate) use memory::{Arena, Place};
+pub(crate) use specialise::Setting;
+
+use crate::error::Result;
+use crate::graph::{Graph, Program};
+use crate::op::Op;
+use crate::shape::{Lead, Size};
+
+/// An index into [`Plan::buffers`].
+pub(crate) type BufferId = usize;
+
+/// A value that is held in memory.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Buffer {
+    pub lead: Lead,
+    pub width: usize,
+    /// Its offset in the state, if it is a variable.
+    pub state: Option<usize>,
+}
+
+/// One dispatch on a GPU; one call on the CPU. Its results never share memory with its operands.
+#[derive(Debug, Clone)]
+pub(crate) enum Step {
+    Fused(Kernel),
+    Single { op: Op, args: Vec<BufferId>, out: BufferId },
+}
+
+impl Step {
+    /// Every buffer that this reads or writes.
+    pub fn buffers(&self) -> Vec<BufferId> {
+        match self {
+            Self::Fused(kernel) => kernel.buffers().collect(),
+            Self::Single { args, out, .. } => args.iter().chain([out]).copied().collect(),
+        }
+    }
+
+    /// The buffer that this reduces the batch into, if it does.
+    pub fn total(&self) -> Option<BufferId> {
+        match self {
+            Self::Single { op, out, .. } if op.is_total() => Some(*out),
+            _ => None,
+        }
+    }
+}
+
+/// Steps between two meetings. In a batched phase, no row depends on another, and no step reads the phase's totals.
+#[derive(Debug, Clone)]
+pub(crate) struct Phase {
+    pub batched: bool,
+    pub steps: Vec<Step>,
+}
+
+/// A program, ready for a back end.
+#[derive(Debug, Clone)]
+pub(crate) struct Plan {
+    pub name: String,
+    pub size: Size,
+    pub buffers: Vec<Buffer>,
+    pub phases: Vec<Phase>,
+    /// Buffers to copy to these offsets of the state, after the last phase.
+    pub commits: Vec<(BufferId, usize)>,
+}
+
+/// Copies `count` runs of `len` values.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Segment {
+    pub source: BufferId,
+    pub source_stride: usize,
+    pub target_start: usize,
+    pub target_stride: usize,
+    pub len: usize,
+    pub count: usize,
+}
+
+impl Plan {
+    pub fn new(graph: &Graph, program: Program, setting: Setting) -> Result<Self> {
+        let (flat, roots) = specialise::specialise(graph, program, setting)?;
+        Ok(schedule::schedule(flat, roots, graph.program_name(program)?))
+    }
+
+    pub fn steps(&self) -> impl Iterator<Item = &Step> {
+        self.phases.iter().flat_map(|phase| &phase.steps)
+    }
+
+    /// The copies that make up a `Concat` or a `Stack`, where features of each lead lie `stride` apart.
+    pub fn segments(
+        &self,
+        op: &Op,
+        args: &[BufferId],
+        out: BufferId,
+        batch: usize,
+        stride: impl Fn(Lead) -> usize,
+    ) -> impl Iterator<Item = Segment> {
+        let whole = self.buffers[out];
+        let mut start = 0;
+        args.iter().map(move |&source| {
+            let part = self.buffers[source];
+            let count = if let Op::Concat { outer } = op { *outer } else { whole.width };
+            let source_stride = part.width / count * stride(part.lead);
+            let len = if *op == Op::Stack { batch } else { source_stride };
+            start += len;
+            let target_stride = whole.width / count * stride(whole.lead);
+            Segment { source, source_stride, target_start: start - len, target_stride, len, count }
+        })
+    }
+}

@@ -1,0 +1,184 @@
+//! Turns what one program needs of a recorded graph into primitives, for one size.
+
+use std::collections::{HashMap, HashSet};
+
+use super::autodiff::gradients;
+use super::flat::{Flat, Id};
+use crate::error::{Result, require, within};
+use crate::graph::{Effects, Graph, Kind, Program, Scan, Tensor};
+use crate::op::{Binary, Op};
+use crate::shape::{Lead, Size};
+use crate::table::Column;
+
+/// All that is symbolic while recording.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Setting {
+    pub size: Size,
+    pub exploring: bool,
+    /// The column that tells real rows from padding, if there can be padding.
+    pub valid: Option<Column>,
+}
+
+/// The nodes that a program exists for.
+pub(super) struct Roots {
+    pub writes: Vec<Id>,
+    pub assignments: Vec<(Id, usize)>,
+}
+
+pub(super) fn specialise(graph: &Graph, program: Program, setting: Setting) -> Result<(Flat, Roots)> {
+    graph.require_closed()?;
+    let effects = graph.effects(program)?;
+    let needed = needed(graph, effects);
+    let differentiated = graph.nodes.iter().filter(|node| matches!(node.kind, Kind::Grad)).map(|node| node.args[1]);
+    let mut lowering = Lowering {
+        graph,
+        effects,
+        setting,
+        marked: differentiated.collect(),
+        flat: Flat::new(setting.size),
+        lowered: vec![Id::MAX; graph.nodes.len()],
+        scanned: HashMap::new(),
+        gradients: HashMap::new(),
+        streams: 0,
+        visits: 0,
+        needed,
+    };
+    lowering.lower_all()?;
+    let Lowering { mut flat, lowered, .. } = lowering;
+    let of = |x: &Tensor| lowered[x.0 as usize];
+    let writes = effects.writes.iter().map(|(column, x)| flat.like(of(x), Op::Write(*column), &[of(x)])).collect();
+    let assignments = effects.assignments.iter().map(|(range, x)| (of(x), range.start)).collect();
+    Ok((flat, Roots { writes, assignments }))
+}
+
+fn needed(graph: &Graph, effects: &Effects) -> Vec<bool> {
+    let mut needed = vec![false; graph.nodes.len()];
+    let mut pending: Vec<Tensor> =
+        effects.writes.iter().map(|w| w.1).chain(effects.assignments.iter().map(|a| a.1)).collect();
+    while let Some(x) = pending.pop() {
+        if !std::mem::replace(&mut needed[x.0 as usize], true) {
+            let node = &graph.nodes[x.0 as usize];
+            pending.extend(&node.args);
+            if let Kind::Scanned { scan, .. } = node.kind {
+                let Scan { placeholders, next, outputs, .. } = &graph.scans[scan];
+                pending.extend([&placeholders.inputs, &placeholders.carries, next, outputs].into_iter().flatten());
+            }
+        }
+    }
+    needed
+}
+
+struct Lowering<'a> {
+    graph: &'a Graph,
+    effects: &'a Effects,
+    setting: Setting,
+    needed: Vec<bool>,
+    /// Tensors that a gradient is taken at. They must not be merged with equal ones.
+    marked: HashSet<Tensor>,
+    flat: Flat,
+    lowered: Vec<Id>,
+    scanned: HashMap<usize, Vec<Id>>,
+    gradients: HashMap<Id, Vec<Option<Id>>>,
+    streams: u32,
+    visits: usize,
+}
+
+impl Lowering<'_> {
+    fn lower_all(&mut self) -> Result<()> {
+        for index in 0..self.graph.nodes.len() {
+            // A body's nodes wait for their scan, which lowers them once for each step.
+            let node = &self.graph.nodes[index];
+            let waits = matches!(node.kind, Kind::Placeholder) || node.args.iter().any(|&arg| self.of(arg) == Id::MAX);
+            if self.needed[index] && !waits {
+                self.lower(index)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn of(&self, x: Tensor) -> Id {
+        self.lowered[x.0 as usize]
+    }
+
+    fn lower(&mut self, index: usize) -> Result<()> {
+        let (node, name) = (&self.graph.nodes[index], &self.effects.name);
+        self.visits += 1;
+        let operations = self.visits.max(self.flat.nodes.len());
+        within(operations, self.graph.limits.nodes, || format!("the number of operations in `{name}`, unrolled,"))?;
+        let (lead, width) = (node.shape.lead, node.shape.width());
+        require!(lead <= self.effects.view.lead(), "program", "`{name}` has no time axis, but uses {}", node.shape);
+        let args: Vec<Id> = node.args.iter().map(|&arg| self.of(arg)).collect();
+        let id = match &node.kind {
+            Kind::Op(op) => self.flat.add(op.clone(), &args, lead, width),
+            Kind::Reshape => args[0],
+            Kind::Random => {
+                let first = self.streams;
+                within(first as usize + width, u32::MAX as usize, || {
+                    format!("the count of random numbers in a row of `{name}`")
+                })?;
+                self.streams += width as u32;
+                self.flat.add(Op::Random { first }, &[], lead, width)
+            }
+            Kind::Grad => {
+                let all = self.gradients.entry(args[0]).or_insert_with(|| gradients(&mut self.flat, args[0]));
+                all.get(args[1]).copied().flatten().unwrap_or_else(|| self.flat.constant(args[1], 0.0))
+            }
+            Kind::Exploring => self.flat.add(Op::constant(self.setting.exploring.into()), &[], lead, width),
+            Kind::Valid => self.valid(lead),
+            Kind::Last => self.flat.at(args[0], self.setting.size.time - 1),
+            Kind::Scanned { scan, output } => {
+                if !self.scanned.contains_key(scan) {
+                    let outputs = self.unroll(&self.graph.scans[*scan])?;
+                    self.scanned.insert(*scan, outputs);
+                }
+                self.scanned[scan][*output]
+            }
+            Kind::Placeholder => unreachable!("a scan defines its placeholders"),
+        };
+        self.define(Tensor(index as u32), id);
+        Ok(())
+    }
+
+    fn define(&mut self, x: Tensor, id: Id) {
+        let mark = Op::Mark(self.flat.nodes.len());
+        self.lowered[x.0 as usize] = if self.marked.contains(&x) { self.flat.like(id, mark, &[id]) } else { id };
+    }
+
+    fn unroll(&mut self, scan: &Scan) -> Result<Vec<Id>> {
+        let time = self.setting.size.time;
+        let mut carries: Vec<Id> = scan.initial.iter().map(|&x| self.of(x)).collect();
+        let mut outputs = vec![vec![0; time]; scan.outputs.len()];
+        for step in 0..time {
+            let step = if scan.reverse { time - 1 - step } else { step };
+            for (&placeholder, &sequence) in scan.placeholders.inputs.iter().zip(&scan.sequences) {
+                let input = self.flat.at(self.of(sequence), step);
+                self.define(placeholder, input);
+            }
+            scan.placeholders
+                .carries
+                .iter()
+                .zip(&carries)
+                .for_each(|(&placeholder, &carry)| self.define(placeholder, carry));
+            for index in scan.body.clone() {
+                if self.needed[index] {
+                    self.lower(index)?;
+                }
+            }
+            carries = scan.next.iter().map(|&x| self.of(x)).collect();
+            outputs.iter_mut().zip(&scan.outputs).for_each(|(steps, &x)| steps[step] = self.of(x));
+        }
+        Ok(outputs.iter().map(|steps| self.flat.stack(steps)).collect())
+    }
+
+    /// Of a sequence as a whole: whether any of its steps is real.
+    fn valid(&mut self, lead: Lead) -> Id {
+        let Some(column) = self.setting.valid else { return self.flat.add(Op::constant(1.0), &[], lead, 1) };
+        let steps = self.flat.add(Op::Read(column), &[], self.effects.view.lead(), 1);
+        if lead == self.effects.view.lead() {
+            return steps;
+        }
+        let count = self.flat.sum_time(steps);
+        let zero = self.flat.constant(count, 0.0);
+        self.flat.binary(Binary::Less, zero, count)
+    }
+}

@@ -1,0 +1,144 @@
+//! How a plan is cut into slices, and where each of its buffers lives.
+
+use super::LANES;
+use super::fused::Registers;
+use super::product::Tiling;
+use crate::compile::{Arena, Place, Plan, Step};
+use crate::op::Op;
+use crate::shape::{Lead, Size};
+use crate::table::{Dtype, Table};
+
+/// Each slice adds a copy of the gradients to be summed, so very large batches get larger slices instead.
+const MAX_SLICES: usize = 64;
+/// Rows wider than this, such as images, leave the cache in any case, so their slices are kept small.
+const WIDE_ROW: usize = 4096;
+
+/// The memory that a buffer is in.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Space {
+    State,
+    Shared,
+    /// A slice's own, from one phase to another.
+    Slice,
+    /// A thread's own, within a phase.
+    Scratch,
+}
+
+/// What a step needs beyond the plan.
+pub(super) enum Task {
+    Fused(Registers),
+    Product(Tiling),
+    Plain,
+}
+
+pub(super) struct Layout {
+    pub slices: usize,
+    /// The batch of every slice but the last.
+    pub slice_batch: usize,
+    pub homes: Vec<(Space, usize)>,
+    /// Where in a slice's memory its share of each total lies.
+    pub partials: Vec<usize>,
+    /// Where in a slice's memory its rows' numbers in the table lie.
+    pub row_numbers: usize,
+    /// Where in a thread's scratch the running step's own workspace starts.
+    pub workspace: usize,
+    pub shared_len: usize,
+    pub slice_len: usize,
+    pub scratch_len: usize,
+    pub tasks: Vec<Vec<Task>>,
+    pub formats: Vec<(Dtype, usize)>,
+}
+
+/// The distance between a buffer's features.
+#[inline(always)]
+pub(super) fn stride(size: Size, lead: Lead) -> usize {
+    if lead == Lead::None { 1 } else { size.rows(lead).next_multiple_of(LANES) }
+}
+
+impl Layout {
+    pub fn new(plan: &Plan, table: &Table) -> Self {
+        let slice_batch = slice_batch(plan);
+        let size = Size { batch: slice_batch, ..plan.size };
+        let spaces = spaces(plan);
+        let mut places = vec![Place::default(); plan.buffers.len()];
+        let [shared_len, mut slice_len, workspace] = [Space::Shared, Space::Slice, Space::Scratch].map(|space| {
+            let mut arena = Arena::new(usize::MAX / 2, LANES);
+            let len =
+                |id: usize| (spaces[id] == space).then(|| plan.buffers[id].width * stride(size, plan.buffers[id].lead));
+            arena.place(plan, len, &mut places);
+            arena.used.iter().sum()
+        });
+        let mut reserve = |len: usize| {
+            let start = slice_len;
+            slice_len += len.next_multiple_of(LANES);
+            start
+        };
+        let mut partials = vec![0; plan.buffers.len()];
+        plan.steps().filter_map(Step::total).for_each(|total| partials[total] = reserve(plan.buffers[total].width));
+        let row_numbers = reserve(size.rows(Lead::Steps));
+
+        let mut workspace_len = 0;
+        let mut task = |step: &Step| {
+            let (task, len) = match step {
+                Step::Fused(kernel) => {
+                    let registers = Registers::new(kernel, stride(size, kernel.domain.lead));
+                    let len = registers.workspace_len();
+                    (Task::Fused(registers), len)
+                }
+                Step::Single { op: Op::Product(product, window), args, .. } => {
+                    let tiling = Tiling::new(*product, *window);
+                    let len = tiling.workspace_len(stride(size, plan.buffers[args[0]].lead));
+                    (Task::Product(tiling), len)
+                }
+                Step::Single { .. } => (Task::Plain, 0),
+            };
+            workspace_len = workspace_len.max(len);
+            task
+        };
+        let tasks = plan.phases.iter().map(|phase| phase.steps.iter().map(&mut task).collect()).collect();
+        let home = |id: usize| (spaces[id], plan.buffers[id].state.unwrap_or(places[id].offset));
+        Self {
+            slices: plan.size.batch.div_ceil(slice_batch),
+            slice_batch,
+            homes: (0..plan.buffers.len()).map(home).collect(),
+            partials,
+            row_numbers,
+            workspace,
+            shared_len,
+            slice_len,
+            scratch_len: workspace + workspace_len.next_multiple_of(LANES),
+            tasks,
+            formats: table.formats(),
+        }
+    }
+
+    pub fn slice_size(&self, plan: &Plan, slice: usize) -> Size {
+        Size { batch: self.slice_batch.min(plan.size.batch - slice * self.slice_batch), ..plan.size }
+    }
+}
+
+/// Depends on the plan alone, never on the number of threads.
+fn slice_batch(plan: &Plan) -> usize {
+    let Size { time, batch } = plan.size;
+    let widest = plan.buffers.iter().filter(|buffer| buffer.lead != Lead::None).map(|buffer| buffer.width).max();
+    let rows = if widest > Some(WIDE_ROW) { 32 } else { (time * batch / 16).next_multiple_of(64).clamp(64, 256) };
+    (rows / time).max(batch.div_ceil(MAX_SLICES)).next_multiple_of(LANES).min(batch)
+}
+
+fn spaces(plan: &Plan) -> Vec<Space> {
+    let first_guess = |buffer: &crate::compile::Buffer| match (buffer.state, buffer.lead) {
+        (Some(_), _) => Space::State,
+        (None, Lead::None) => Space::Shared,
+        (None, _) => Space::Scratch,
+    };
+    let mut spaces: Vec<_> = plan.buffers.iter().map(first_guess).collect();
+    let mut born = vec![None; plan.buffers.len()];
+    for (index, phase) in plan.phases.iter().enumerate() {
+        for buffer in phase.steps.iter().flat_map(Step::buffers) {
+            if *born[buffer].get_or_insert(index) != index && spaces[buffer] == Space::Scratch {
+                spaces[buffer] = Space::Slice;
+            }
+        }
+    }
+    spaces
+}

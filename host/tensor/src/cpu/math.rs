@@ -1,0 +1,159 @@
+//! Elementwise functions without branches or library calls, so that loops over them vectorise.
+//!
+//! The polynomials are truncated Taylor series, on ranges where they are exact to about an `f32`'s last digit.
+
+use std::f32::consts::{FRAC_1_PI, LOG2_E, SQRT_2};
+
+use crate::op::{Binary, Unary};
+
+/// ln 2 in two parts. The first has so few digits that its small multiples are exact.
+const LN_2: [f32; 2] = [355.0 / 512.0, -2.121_944_4e-4];
+const PI: [f32; 2] = [std::f32::consts::PI, -8.742_278e-8];
+/// Adding this rounds to an integer, and leaves that in the low bits.
+const ROUND: f32 = 12_582_912.0;
+
+impl Unary {
+    #[inline(always)]
+    pub(crate) fn apply(self, x: f32) -> f32 {
+        match self {
+            Self::Copy => x,
+            Self::Neg => -x,
+            Self::Abs => x.abs(),
+            Self::Exp => exp(x),
+            Self::Log => log(x),
+            Self::Sqrt => x.sqrt(),
+            Self::Tanh => tanh(x),
+            Self::Sigmoid => 1.0 / (1.0 + exp(-x)),
+            Self::Relu => pick(x < 0.0, 0.0, x),
+            Self::Softplus => pick(x < 0.0, 0.0, x) + log_1p(exp(-x.abs())),
+            Self::Sin => sin_half_turns(x, 0.0),
+            Self::Cos => sin_half_turns(x, 0.5),
+            Self::Floor => x.floor(),
+            Self::Finite => pick(x.is_finite(), 1.0, 0.0),
+        }
+    }
+}
+
+impl Binary {
+    #[inline(always)]
+    pub(crate) fn apply(self, a: f32, b: f32) -> f32 {
+        match self {
+            Self::Add => a + b,
+            Self::Sub => a - b,
+            Self::Mul => a * b,
+            Self::Div => a / b,
+            Self::Min => pick((a < b) | a.is_nan(), a, b),
+            Self::Max => pick((a > b) | a.is_nan(), a, b),
+            Self::Less => pick(a < b, 1.0, 0.0),
+            Self::LessEqual => pick(a <= b, 1.0, 0.0),
+            Self::Equal => pick(a == b, 1.0, 0.0),
+            Self::Gate => pick(b > 0.0, a, 0.0),
+            Self::TanhSlope => a * b.mul_add(-b, 1.0),
+        }
+    }
+}
+
+#[inline(always)]
+pub(super) fn pick(condition: bool, then: f32, otherwise: f32) -> f32 {
+    if condition { then } else { otherwise }
+}
+
+/// Coefficients run from the highest power down.
+#[inline(always)]
+fn polynomial<const N: usize>(x: f32, coefficients: [f32; N]) -> f32 {
+    let mut sum = coefficients[0];
+    for &coefficient in &coefficients[1..] {
+        sum = sum.mul_add(x, coefficient);
+    }
+    sum
+}
+
+/// eˣ as `scale · (1 + rest)`, where the scale is a power of two.
+#[inline(always)]
+fn exp_parts(x: f32) -> (f32, f32) {
+    let rounded = x.mul_add(LOG2_E, ROUND);
+    let n = rounded - ROUND;
+    let r = n.mul_add(-LN_2[1], n.mul_add(-LN_2[0], x));
+    let series = polynomial(r, [1.0 / 720.0, 1.0 / 120.0, 1.0 / 24.0, 1.0 / 6.0, 0.5, 1.0]);
+    (f32::from_bits((rounded.to_bits() << 23).wrapping_add(1f32.to_bits())), r * series)
+}
+
+#[inline(always)]
+fn exp(x: f32) -> f32 {
+    let (scale, rest) = exp_parts(x);
+    pick(x < -87.0, 0.0, pick(x > 88.37, f32::INFINITY, scale.mul_add(rest, scale)))
+}
+
+#[inline(always)]
+fn tanh(x: f32) -> f32 {
+    let doubled = x + x;
+    let (scale, rest) = exp_parts(pick(doubled > 20.0, 20.0, pick(doubled < -20.0, -20.0, doubled)));
+    let exp_minus_one = scale.mul_add(rest, scale - 1.0);
+    exp_minus_one / (exp_minus_one + 2.0)
+}
+
+/// log((1 + s) / (1 − s)), for |s| up to a third.
+#[inline(always)]
+fn log_ratio(s: f32) -> f32 {
+    s * polynomial(s * s, [2.0 / 13.0, 2.0 / 11.0, 2.0 / 9.0, 2.0 / 7.0, 2.0 / 5.0, 2.0 / 3.0, 2.0])
+}
+
+/// For `x` from 0 to 1.
+#[inline(always)]
+fn log_1p(x: f32) -> f32 {
+    log_ratio(x / (2.0 + x))
+}
+
+#[inline(always)]
+fn log(x: f32) -> f32 {
+    let subnormal = x < f32::MIN_POSITIVE;
+    let bits = pick(subnormal, x * 8_388_608.0, x).to_bits() as i32;
+    let exponent = bits.wrapping_sub((SQRT_2 / 2.0).to_bits() as i32) >> 23;
+    let mantissa = f32::from_bits(bits.wrapping_sub(exponent << 23) as u32);
+    let n = exponent as f32 - pick(subnormal, 23.0, 0.0);
+    let finite = n.mul_add(LN_2[0], n.mul_add(LN_2[1], log_ratio((mantissa - 1.0) / (mantissa + 1.0))));
+    pick(x > 0.0, pick(x == f32::INFINITY, x, finite), pick(x == 0.0, f32::NEG_INFINITY, f32::NAN))
+}
+
+/// sin(x + phase · π). Accurate for |x| up to about 10⁵.
+#[inline(always)]
+fn sin_half_turns(x: f32, phase: f32) -> f32 {
+    let rounded = x.mul_add(FRAC_1_PI, phase) + ROUND;
+    let n = rounded - ROUND - phase;
+    let r = n.mul_add(-PI[1], n.mul_add(-PI[0], x));
+    let series = [-1.0 / 39_916_800.0, 1.0 / 362_880.0, -1.0 / 5040.0, 1.0 / 120.0, -1.0 / 6.0, 1.0];
+    f32::from_bits((r * polynomial(r * r, series)).to_bits() ^ rounded.to_bits() << 31)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn worst_error(function: Unary, exact: fn(f64) -> f64, floor: f64, points: impl Iterator<Item = f32>) -> f64 {
+        let error = |x: f32| (f64::from(function.apply(x)) - exact(x.into())).abs() / exact(x.into()).abs().max(floor);
+        points.map(error).max_by(f64::total_cmp).unwrap()
+    }
+
+    #[test]
+    fn functions_are_accurate_to_a_few_last_digits() {
+        let line = || (-80_000..80_000).map(|i| i as f32 * 1.003e-3);
+        let decades = || (-4400..3800).map(|i| 10f64.powf(f64::from(i) / 100.0) as f32);
+        assert!(worst_error(Unary::Exp, f64::exp, 0.0, line()) < 5e-7);
+        assert!(worst_error(Unary::Log, f64::ln, 1e-30, decades()) < 5e-7);
+        assert!(worst_error(Unary::Tanh, f64::tanh, 1e-30, line().chain(decades())) < 1e-6);
+        assert!(worst_error(Unary::Softplus, |x| x.exp().ln_1p(), 0.0, line()) < 1e-6);
+        assert!(worst_error(Unary::Sin, f64::sin, 1.0, line()) < 5e-7);
+        assert!(worst_error(Unary::Cos, f64::cos, 1.0, line()) < 5e-7);
+    }
+
+    #[test]
+    fn nan_is_never_hidden() {
+        use Unary::*;
+        for function in [Neg, Abs, Exp, Log, Sqrt, Tanh, Sigmoid, Relu, Softplus, Sin, Cos, Floor] {
+            assert!(function.apply(f32::NAN).is_nan(), "{function:?}");
+        }
+        for function in [Binary::Min, Binary::Max] {
+            assert!(function.apply(f32::NAN, 0.0).is_nan() && function.apply(0.0, f32::NAN).is_nan());
+        }
+    }
+}

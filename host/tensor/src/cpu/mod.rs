@@ -1,0 +1,210 @@
+//! The CPU back end.
+//!
+//! The batch is cut into slices, and a thread takes a slice through a whole phase, so that activations stay in its
+//! cache. Each slice sums its own totals, and those are added in order: the result does not depend on the threads.
+
+mod frame;
+mod fused;
+mod layout;
+mod math;
+mod product;
+mod reduce;
+mod team;
+mod transpose;
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use pulp::{Arch, Simd, WithSimd};
+pub use team::Team;
+
+use self::frame::{Block, Frame, Raw};
+use self::layout::{Layout, Task};
+use crate::compile::{Phase, Plan, Step};
+use crate::engine::{Backend, Minibatch};
+use crate::error::{Result, within};
+use crate::graph::Graph;
+use crate::op::{Fold, Op};
+use crate::table::{Column, Table};
+
+/// Rows are padded to this many, which is a whole number of vectors on every instruction set.
+const LANES: usize = 16;
+
+/// The vector instructions that the CPU back end uses on this machine.
+pub fn instruction_set() -> &'static str {
+    match (Arch::new().dispatch(VectorLanes), cfg!(target_arch = "aarch64")) {
+        (16, _) => "AVX-512",
+        (8, _) => "AVX2",
+        (4, true) => "NEON",
+        _ => "no vector instructions",
+    }
+}
+
+struct VectorLanes;
+
+impl WithSimd for VectorLanes {
+    type Output = usize;
+
+    fn with_simd<S: Simd>(self, _: S) -> usize {
+        S::F32_LANES
+    }
+}
+
+pub(crate) struct CpuBackend {
+    team: Arc<Team>,
+    arch: Arch,
+    plans: Vec<(Plan, Layout)>,
+    state: Vec<f32>,
+    shared: Block,
+    /// For each slice: what outlives a phase, its totals, and its rows' numbers in the table.
+    slices: Block,
+    /// For each thread: what does not outlive a phase.
+    scratch: Block,
+    columns: Vec<Raw<u32>>,
+}
+
+impl CpuBackend {
+    pub fn new(team: Arc<Team>, graph: &Graph, plans: Vec<Plan>, table: &Table) -> Result<Self> {
+        let plans: Vec<_> = plans
+            .into_iter()
+            .map(|plan| (Layout::new(&plan, table), plan))
+            .map(|(layout, plan)| (plan, layout))
+            .collect();
+        let mut lens = [0; 3];
+        for (plan, layout) in &plans {
+            let needs = [layout.shared_len, layout.slice_len * layout.slices, layout.scratch_len * team.threads()];
+            within(needs.iter().sum::<usize>() * 4, graph.limits.bytes, || {
+                format!("the working memory in bytes of `{}`", plan.name)
+            })?;
+            lens = [0, 1, 2].map(|i| lens[i].max(needs[i]));
+        }
+        let [shared, slices, scratch] = lens.map(Block::new);
+        Ok(Self {
+            team,
+            arch: Arch::new(),
+            plans,
+            state: vec![0.0; graph.state_len()],
+            shared,
+            slices,
+            scratch,
+            columns: Vec::new(),
+        })
+    }
+}
+
+impl Backend for CpuBackend {
+    fn run(&mut self, plan: usize, minibatch: Minibatch, table: &mut Table) -> Result<()> {
+        let (plan, layout) = &self.plans[plan];
+        table.addresses(&mut self.columns, Raw);
+        let (state, shared) = (Raw(self.state.as_mut_ptr()), self.shared.start());
+        let (slices, scratch) = (self.slices.start(), self.scratch.start());
+        let (columns, table_batch, arch) = (&self.columns[..], table.batch(), self.arch);
+        let frame = |slice: usize, thread: usize| Frame {
+            plan,
+            layout,
+            minibatch,
+            columns,
+            table_batch,
+            slice,
+            size: layout.slice_size(plan, slice),
+            state,
+            shared,
+            slices,
+            scratch: scratch.offset(thread * layout.scratch_len),
+        };
+        let mut numbered = false;
+        for (phase, tasks) in plan.phases.iter().zip(&layout.tasks) {
+            let number_rows = phase.batched && !std::mem::replace(&mut numbered, true);
+            let work =
+                |slice, thread| arch.dispatch(RunPhase { frame: frame(slice, thread), phase, tasks, number_rows });
+            self.team.each(if phase.batched { layout.slices } else { 1 }, &work);
+            arch.dispatch(AddTotals { frame: frame(0, 0), phase });
+        }
+        let frame = frame(0, 0);
+        for &(buffer, offset) in &plan.commits {
+            // SAFETY: the slices are done, and a commit's source is never part of the state.
+            unsafe { state.offset(offset).write(plan.buffers[buffer].width).copy_from_slice(frame.read(buffer)) };
+        }
+        Ok(())
+    }
+
+    fn read(&mut self, ranges: &[Range<usize>], values: &mut Vec<f32>) -> Result<()> {
+        ranges.iter().for_each(|range| values.extend_from_slice(&self.state[range.clone()]));
+        Ok(())
+    }
+
+    fn write(&mut self, offset: usize, values: &[f32]) -> Result<()> {
+        self.state[offset..][..values.len()].copy_from_slice(values);
+        Ok(())
+    }
+
+    fn upload(&mut self, _: &mut Table, _: &[Column]) -> Result<()> {
+        Ok(())
+    }
+
+    fn download(&mut self, _: &mut Table, _: &[Column]) -> Result<()> {
+        Ok(())
+    }
+
+    fn dispatches(&self, plan: usize) -> usize {
+        self.plans[plan].0.steps().count()
+    }
+}
+
+/// One slice's part in a phase. All that it calls is inlined, to be compiled for each instruction set.
+struct RunPhase<'a> {
+    frame: Frame<'a>,
+    phase: &'a Phase,
+    tasks: &'a [Task],
+    number_rows: bool,
+}
+
+impl WithSimd for RunPhase<'_> {
+    type Output = ();
+
+    #[inline(always)]
+    fn with_simd<S: Simd>(self, simd: S) {
+        let frame = &self.frame;
+        // SAFETY: `Team::each` gives this call a slice and a thread's scratch of its own, and the layout was made for
+        // this plan. These are the conditions that `Frame` states.
+        unsafe {
+            if self.number_rows {
+                frame.number_rows();
+            }
+            for (step, task) in self.phase.steps.iter().zip(self.tasks) {
+                match (step, task) {
+                    (Step::Fused(kernel), Task::Fused(registers)) => fused::run(frame, kernel, registers),
+                    (Step::Single { args, out, .. }, Task::Product(tiling)) => tiling.run(simd, frame, args, *out),
+                    (Step::Single { op, args, out }, _) => reduce::run(frame, op, args, *out),
+                    (Step::Fused(_), _) => unreachable!("each kernel has its registers"),
+                }
+            }
+        }
+    }
+}
+
+/// Combines the slices' totals, in order.
+struct AddTotals<'a> {
+    frame: Frame<'a>,
+    phase: &'a Phase,
+}
+
+impl WithSimd for AddTotals<'_> {
+    type Output = ();
+
+    #[inline(always)]
+    fn with_simd<S: Simd>(self, _: S) {
+        for step in &self.phase.steps {
+            let Some(buffer) = step.total() else { continue };
+            let fold = if let Step::Single { op: Op::Total(fold), .. } = step { *fold } else { Fold::Sum };
+            // SAFETY: the phase is over, so this thread is alone; partial totals lie apart from the shared memory.
+            unsafe {
+                let total = self.frame.write(buffer);
+                total.copy_from_slice(self.frame.partial(buffer, 0));
+                for slice in 1..self.frame.layout.slices {
+                    reduce::fold_into(fold, total, self.frame.partial(buffer, slice));
+                }
+            }
+        }
+    }
+}

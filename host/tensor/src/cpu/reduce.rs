@@ -1,0 +1,100 @@
+//! The steps that move along an axis: reductions, joins and recurrences.
+
+use super::LANES;
+use super::frame::Frame;
+use crate::compile::BufferId;
+use crate::op::{Axis, Fold, Op};
+use crate::shape::Size;
+
+/// # Safety
+/// The conditions of [`Frame`].
+#[inline(always)]
+pub(super) unsafe fn run(frame: &Frame, op: &Op, args: &[BufferId], out: BufferId) {
+    let lead = frame.lead(args[0]);
+    let stride = frame.stride(lead);
+    // SAFETY: the frame's conditions; a total's result is this slice's own share.
+    let (read, result) = unsafe {
+        (|buffer| frame.read(buffer), if op.is_total() { frame.partial(out, frame.slice) } else { frame.write(out) })
+    };
+    match *op {
+        Op::Reduce(fold, axis) => reduce(fold, Axis { inner: axis.inner * stride, ..axis }, read(args[0]), result),
+        Op::Total(fold) => {
+            for (total, rows) in result.iter_mut().zip(read(args[0]).chunks_exact(stride)) {
+                *total = fold_all(fold, &rows[..frame.size.rows(lead)]);
+            }
+        }
+        Op::Concat { .. } | Op::Stack => {
+            for segment in frame.plan.segments(op, args, out, frame.size.batch, |lead| frame.stride(lead)) {
+                for run in 0..segment.count {
+                    let source = &read(segment.source)[run * segment.source_stride..][..segment.len];
+                    result[segment.target_start + run * segment.target_stride..][..segment.len].copy_from_slice(source);
+                }
+            }
+        }
+        Op::Recur { reverse } | Op::Shift { reverse } => {
+            for (feature, y) in result.chunks_exact_mut(stride).enumerate() {
+                let operand = |&buffer: &BufferId| &read(buffer)[feature * stride..][..stride];
+                recur(frame.size, reverse, operand(&args[0]), args.get(1).map(operand), y);
+            }
+        }
+        _ => unreachable!("other operations are fused, or products"),
+    }
+}
+
+#[inline(always)]
+fn reduce(fold: Fold, axis: Axis, x: &[f32], out: &mut [f32]) {
+    for (block, out) in x.chunks_exact(axis.len * axis.inner).zip(out.chunks_exact_mut(axis.inner)) {
+        if axis.inner == 1 {
+            out[0] = fold_all(fold, block);
+            continue;
+        }
+        out.copy_from_slice(&block[..axis.inner]);
+        for next in block[axis.inner..].chunks_exact(axis.inner) {
+            fold_into(fold, out, next);
+        }
+    }
+}
+
+#[inline(always)]
+pub(super) fn fold_into(fold: Fold, into: &mut [f32], values: &[f32]) {
+    let pairs = into.iter_mut().zip(values);
+    match fold {
+        Fold::Sum => pairs.for_each(|(into, value)| *into += value),
+        Fold::Max => pairs.for_each(|(into, &value)| *into = Fold::Max.binary().apply(*into, value)),
+    }
+}
+
+#[inline(always)]
+fn fold_all(fold: Fold, values: &[f32]) -> f32 {
+    let (vectors, rest) = values.as_chunks::<LANES>();
+    let mut lanes = [fold.neutral(); LANES];
+    for vector in vectors {
+        fold_into(fold, &mut lanes, vector);
+    }
+    for half in [8, 4, 2, 1] {
+        let (low, high) = lanes.split_at_mut(half);
+        fold_into(fold, low, &high[..half]);
+    }
+    rest.iter().fold(lanes[0], |so_far, &value| fold.binary().apply(so_far, value))
+}
+
+/// With a decay, the recurrence; without, the shift.
+#[inline(always)]
+fn recur(Size { time, batch }: Size, reverse: bool, x: &[f32], decay: Option<&[f32]>, y: &mut [f32]) {
+    let start = |step: usize| batch * if reverse { time - 1 - step } else { step };
+    let first = start(0)..start(0) + batch;
+    if decay.is_some() {
+        y[first.clone()].copy_from_slice(&x[first])
+    } else {
+        y[first].fill(0.0)
+    }
+    for step in 1..time {
+        let (now, before) = (start(step), start(step - 1));
+        for row in 0..batch {
+            y[now + row] = match decay {
+                Some(decay) => decay[now + row].mul_add(y[before + row], x[now + row]),
+                None => x[before + row],
+            };
+        }
+    }
+}

@@ -1,0 +1,139 @@
+//! A fork-join pool for work that lasts microseconds.
+//!
+//! A learner's phases are shorter than the time that it takes to wake a thread, so a helper spins briefly before it
+//! sleeps, and the caller never waits for one that has not started.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize};
+use std::thread::{self, JoinHandle, Thread};
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+
+const SPIN: Duration = Duration::from_micros(200);
+
+struct Job<'a> {
+    work: &'a (dyn Fn(usize, usize) + Sync),
+    tasks: usize,
+    next: AtomicUsize,
+    panicked: AtomicBool,
+}
+
+impl Job<'_> {
+    fn drain(&self, thread: usize) {
+        let tasks = std::iter::repeat_with(|| self.next.fetch_add(1, SeqCst)).take_while(|&task| task < self.tasks);
+        if catch_unwind(AssertUnwindSafe(|| tasks.for_each(|task| (self.work)(task, thread)))).is_err() {
+            self.panicked.store(true, SeqCst);
+        }
+    }
+}
+
+#[derive(Default)]
+struct Board {
+    job: AtomicPtr<Job<'static>>,
+    /// Counts the jobs posted.
+    round: AtomicUsize,
+    /// The helpers that may be looking at `job`.
+    inside: AtomicUsize,
+    caller: Mutex<Option<Thread>>,
+    closed: AtomicBool,
+}
+
+/// The calling thread and some helpers.
+pub struct Team {
+    board: Arc<Board>,
+    helpers: Vec<JoinHandle<()>>,
+    turn: Mutex<()>,
+}
+
+impl Team {
+    /// A team of `threads`, the caller included. It is smaller if the system refuses a thread.
+    pub fn new(threads: usize) -> Arc<Self> {
+        let board = Arc::new(Board::default());
+        let spawn = |index: usize| {
+            let board = board.clone();
+            thread::Builder::new().name(format!("compute-{index}")).spawn(move || help(&board, index)).ok()
+        };
+        Arc::new(Self { helpers: (1..threads).map_while(spawn).collect(), board, turn: Mutex::new(()) })
+    }
+
+    /// The number of threads, the caller included.
+    pub fn threads(&self) -> usize {
+        self.helpers.len() + 1
+    }
+
+    /// Calls `work(task, thread)` once for each task, and returns when all are done.
+    ///
+    /// No two calls with the same `thread` overlap. `work` must not use this team.
+    pub fn each(&self, tasks: usize, work: &(dyn Fn(usize, usize) + Sync)) {
+        if tasks <= 1 || self.helpers.is_empty() {
+            return (0..tasks).for_each(|task| work(task, 0));
+        }
+        let _turn = self.turn.lock();
+        let job = Job { work, tasks, next: AtomicUsize::new(0), panicked: AtomicBool::new(false) };
+        *self.board.caller.lock() = Some(thread::current());
+        self.board.job.store(std::ptr::from_ref(&job).cast_mut().cast(), SeqCst);
+        self.board.round.fetch_add(1, SeqCst);
+        self.helpers.iter().take(tasks - 1).for_each(|helper| helper.thread().unpark());
+        job.drain(0);
+        self.board.job.store(std::ptr::null_mut(), SeqCst);
+        wait_until(|| self.board.inside.load(SeqCst) == 0);
+        assert!(!job.panicked.load(SeqCst), "a task of the compute team panicked");
+    }
+}
+
+impl Drop for Team {
+    fn drop(&mut self) {
+        self.board.closed.store(true, SeqCst);
+        for helper in self.helpers.drain(..) {
+            helper.thread().unpark();
+            // A task's panic has been reported by `each` already.
+            let _ = helper.join();
+        }
+    }
+}
+
+fn help(board: &Board, index: usize) {
+    let mut seen = 0;
+    loop {
+        wait_until(|| board.round.load(SeqCst) != seen || board.closed.load(SeqCst));
+        if board.closed.load(SeqCst) {
+            return;
+        }
+        seen = board.round.load(SeqCst);
+        board.inside.fetch_add(1, SeqCst);
+        // SAFETY: `each` clears the pointer and then waits for `inside` to be zero before its job goes out of scope,
+        // and it cannot unwind in between. This thread counted itself in before it read the pointer.
+        if let Some(job) = unsafe { board.job.load(SeqCst).as_ref() } {
+            job.drain(index);
+        }
+        if board.inside.fetch_sub(1, SeqCst) == 1 {
+            board.caller.lock().iter().for_each(Thread::unpark);
+        }
+    }
+}
+
+/// Whoever makes `done` true must then unpark this thread.
+fn wait_until(done: impl Fn() -> bool) {
+    let start = Instant::now();
+    while !done() {
+        if start.elapsed() < SPIN { std::hint::spin_loop() } else { thread::park() }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_task_runs_exactly_once() {
+        let team = Team::new(4);
+        for tasks in (0..40).cycle().take(2000) {
+            let counts: Vec<_> = (0..tasks).map(|_| AtomicUsize::new(0)).collect();
+            team.each(tasks, &|task, _| _ = counts[task].fetch_add(1, SeqCst));
+            assert!(counts.iter().all(|count| count.load(SeqCst) == 1));
+        }
+    }
+}

@@ -1,0 +1,55 @@
+//! Transposition, which lets a weight's gradient use the same inner loop as the forward product.
+
+use pulp::Simd;
+
+/// Writes `target[column * rows + row] = source[row * columns + column]`. Both counts are multiples of 8.
+#[inline(always)]
+pub(super) fn transpose<S: Simd>(_: S, source: &[f32], target: &mut [f32], rows: usize, columns: usize) {
+    assert!(source.len() == rows * columns && target.len() == source.len() && (rows | columns).is_multiple_of(8));
+    #[cfg(target_arch = "x86_64")]
+    if S::F32_LANES >= 8 {
+        for row in (0..rows).step_by(8) {
+            for column in (0..columns).step_by(8) {
+                // SAFETY: vectors this wide mean that AVX is there, and the block is within the checked lengths.
+                unsafe {
+                    block(
+                        source.as_ptr().add(row * columns + column),
+                        columns,
+                        target.as_mut_ptr().add(column * rows + row),
+                        rows,
+                    )
+                };
+            }
+        }
+        return;
+    }
+    for (row, values) in source.chunks_exact(columns).enumerate() {
+        target[row..].iter_mut().step_by(rows).zip(values).for_each(|(target, value)| *target = *value);
+    }
+}
+
+/// Transposes 8 × 8 values, as two pairs of 4 × 4 that the loads have put side by side.
+#[cfg(target_arch = "x86_64")]
+#[inline(always)]
+unsafe fn block(source: *const f32, source_stride: usize, target: *mut f32, target_stride: usize) {
+    use std::arch::x86_64::{
+        _mm256_loadu2_m128, _mm256_shuffle_ps, _mm256_storeu_ps, _mm256_unpackhi_ps, _mm256_unpacklo_ps,
+    };
+    for half in [0, 4] {
+        // SAFETY: the caller's promise.
+        unsafe {
+            let at = |row: usize| source.add(row * source_stride + half);
+            let (a, b) = (_mm256_loadu2_m128(at(4), at(0)), _mm256_loadu2_m128(at(5), at(1)));
+            let (c, d) = (_mm256_loadu2_m128(at(6), at(2)), _mm256_loadu2_m128(at(7), at(3)));
+            let pairs = [
+                (_mm256_unpacklo_ps(a, b), _mm256_unpacklo_ps(c, d)),
+                (_mm256_unpackhi_ps(a, b), _mm256_unpackhi_ps(c, d)),
+            ];
+            for (index, (upper, lower)) in pairs.into_iter().enumerate() {
+                let row = target.add((half + 2 * index) * target_stride);
+                _mm256_storeu_ps(row, _mm256_shuffle_ps::<0x44>(upper, lower));
+                _mm256_storeu_ps(row.add(target_stride), _mm256_shuffle_ps::<0xee>(upper, lower));
+            }
+        }
+    }
+}

@@ -1,0 +1,253 @@
+//! Runs a graph's programs over a table, on either back end.
+
+use std::collections::{BTreeSet, HashMap};
+use std::ops::Range;
+use std::sync::Arc;
+
+use crate::compile::{Plan, Setting};
+use crate::cpu::{CpuBackend, Team};
+use crate::error::{Result, invalid, require, within};
+use crate::gpu::{Gpu, GpuBackend};
+use crate::graph::{Graph, Program, View};
+use crate::random::Key;
+use crate::shape::Size;
+use crate::table::{Column, Table};
+
+/// Row numbers are 32 bits on both back ends.
+const MAX_ROWS: usize = 1 << 30;
+
+/// Where programs run.
+#[derive(Clone)]
+pub enum Device {
+    /// On the calling thread, and this team's.
+    Cpu(Arc<Team>),
+    /// On a wgpu device.
+    Gpu(Arc<Gpu>),
+}
+
+/// What an engine is built for.
+#[derive(Debug, Clone, Copy)]
+pub struct Workload<'a> {
+    /// The programs that it can run.
+    pub programs: &'a [Program],
+    /// The steps in its table.
+    pub time: usize,
+    /// The environments in its table.
+    pub batch: usize,
+    /// The value of [`Graph::exploring`].
+    pub exploring: bool,
+    /// The column that is 1 in real rows and 0 in padding, if there can be padding.
+    pub valid: Option<Column>,
+}
+
+/// One run of a program over every minibatch of the table.
+#[derive(Debug, Clone, Copy)]
+pub struct Pass {
+    /// Decides the random numbers, and the shuffle.
+    pub key: Key,
+    /// Whether minibatches are drawn in random order, without replacement.
+    pub shuffle: bool,
+    /// The number of the table's first row in the whole job, so that a share draws what the whole would.
+    pub first_row: u32,
+}
+
+/// Which part of the table one run of a plan sees. A unit is a step, or a sequence.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Minibatch {
+    pub noise: Key,
+    pub order: Option<Key>,
+    pub first_unit: u32,
+    pub units: u32,
+    pub first_row: u32,
+}
+
+/// What a back end must do. Work may be queued until something is read back.
+pub(crate) trait Backend: Send {
+    fn run(&mut self, plan: usize, minibatch: Minibatch, table: &mut Table) -> Result<()>;
+    fn read(&mut self, ranges: &[Range<usize>], values: &mut Vec<f32>) -> Result<()>;
+    fn write(&mut self, offset: usize, values: &[f32]) -> Result<()>;
+    fn upload(&mut self, table: &mut Table, columns: &[Column]) -> Result<()>;
+    fn download(&mut self, table: &mut Table, columns: &[Column]) -> Result<()>;
+    fn dispatches(&self, plan: usize) -> usize;
+}
+
+/// A program's plans: one for full minibatches, and one for a smaller last.
+struct Compiled {
+    units: usize,
+    size: usize,
+    full: usize,
+    rest: usize,
+}
+
+/// Compiled programs, with their table and their state. Once built it allocates no buffer and compiles nothing.
+pub struct Engine {
+    backend: Box<dyn Backend>,
+    table: Table,
+    programs: HashMap<Program, Compiled>,
+    inputs: Vec<Column>,
+    outputs: Vec<Column>,
+    state_len: usize,
+    state_read: Vec<Range<usize>>,
+}
+
+impl Engine {
+    /// Compiles the workload's programs. The state and the table start as zeros.
+    pub fn new(device: &Device, graph: &Graph, workload: Workload) -> Result<Self> {
+        let Workload { time, batch, exploring, valid, .. } = workload;
+        let rows = time.saturating_mul(batch);
+        require!(rows > 0, "engine", "the table has no rows");
+        within(rows, MAX_ROWS, || "the number of steps in a batch".into())?;
+        let (mut plans, mut programs) = (Vec::new(), HashMap::new());
+        let (mut inputs, mut outputs) = (BTreeSet::from_iter(valid), BTreeSet::new());
+        for &program in workload.programs {
+            let effects = graph.effects(program)?;
+            let (length, count) = match effects.view {
+                View::Whole => (time, batch),
+                View::Steps(count) => (1, count),
+                View::Sequences { length, count } => (length, count),
+            };
+            require!(
+                time % length == 0,
+                "program",
+                "`{}` takes sequences of {length} steps, which do not divide {time}",
+                effects.name
+            );
+            let units = rows / length;
+            let (size, full) = (count.min(units), plans.len());
+            for batch in [size, units % size].into_iter().filter(|&batch| batch > 0) {
+                plans.push(Plan::new(
+                    graph,
+                    program,
+                    Setting { size: Size { time: length, batch }, exploring, valid },
+                )?);
+            }
+            programs.insert(program, Compiled { units, size, full, rest: plans.len() - 1 });
+            inputs.extend(graph.reads(program)?);
+            outputs.extend(graph.writes(program)?);
+        }
+        let columns = || inputs.union(&outputs).map(|&column| (column, graph.column_spec(column)));
+        let bytes = columns().map(|(_, spec)| spec.row_bytes()).sum::<usize>().saturating_mul(rows);
+        within(bytes, graph.limits.bytes, || format!("the size in bytes of a batch of {rows} steps"))?;
+        let table = Table::new(columns(), time, batch);
+        let state_read =
+            merge(plans.iter().flat_map(|plan| &plan.buffers).filter_map(|b| b.state.map(|at| at..at + b.width)));
+        let backend: Box<dyn Backend> = match device {
+            Device::Cpu(team) => Box::new(CpuBackend::new(team.clone(), graph, plans, &table)?),
+            Device::Gpu(gpu) => Box::new(GpuBackend::new(gpu.clone(), graph, &plans, &table)?),
+        };
+        let inputs = inputs.difference(&outputs).copied().collect();
+        Ok(Self {
+            backend,
+            table,
+            programs,
+            inputs,
+            outputs: Vec::from_iter(outputs),
+            state_len: graph.state_len(),
+            state_read,
+        })
+    }
+
+    /// The host's side of the table.
+    pub fn table(&self) -> &Table {
+        &self.table
+    }
+
+    /// The host's side of the table. Programs are sure to see changes only after [`Engine::upload`].
+    pub fn table_mut(&mut self) -> TableMut<'_> {
+        TableMut(&mut self.table)
+    }
+
+    /// The columns that the programs read but none writes.
+    pub fn inputs(&self) -> &[Column] {
+        &self.inputs
+    }
+
+    /// The parts of the state that the programs read.
+    pub fn state_read(&self) -> &[Range<usize>] {
+        &self.state_read
+    }
+
+    /// Sends the input columns to the device.
+    pub fn upload(&mut self) -> Result<()> {
+        self.backend.upload(&mut self.table, &self.inputs)
+    }
+
+    /// Fetches the columns that programs write.
+    pub fn download(&mut self) -> Result<()> {
+        self.backend.download(&mut self.table, &self.outputs)
+    }
+
+    /// Runs a program once for each of its minibatches.
+    pub fn run(&mut self, program: Program, pass: Pass) -> Result<()> {
+        let &Compiled { units, size, full, rest } = self.compiled(program)?;
+        let (noise, order) = (pass.key.at(0), pass.shuffle.then(|| pass.key.at(1)));
+        for first in (0..units).step_by(size) {
+            let minibatch =
+                Minibatch { noise, order, first_unit: first as u32, units: units as u32, first_row: pass.first_row };
+            self.backend.run(if first + size <= units { full } else { rest }, minibatch, &mut self.table)?;
+        }
+        Ok(())
+    }
+
+    /// The kernels that one minibatch of a program launches.
+    pub fn dispatches(&self, program: Program) -> Result<usize> {
+        Ok(self.backend.dispatches(self.compiled(program)?.full))
+    }
+
+    /// Replaces `values` with these parts of the state, one after another. It waits for the device, once.
+    pub fn read(&mut self, ranges: &[Range<usize>], values: &mut Vec<f32>) -> Result<()> {
+        require!(
+            ranges.iter().all(|range| range.start <= range.end && range.end <= self.state_len),
+            "read",
+            "past the end of the state"
+        );
+        values.clear();
+        self.backend.read(ranges, values)
+    }
+
+    /// The whole state.
+    pub fn state(&mut self) -> Result<Vec<f32>> {
+        let mut values = Vec::new();
+        self.read(std::slice::from_ref(&(0..self.state_len)), &mut values)?;
+        Ok(values)
+    }
+
+    /// Overwrites the state from `offset` on, after the programs that have been run so far.
+    pub fn write(&mut self, offset: usize, values: &[f32]) -> Result<()> {
+        require!(offset.saturating_add(values.len()) <= self.state_len, "write", "past the end of the state");
+        self.backend.write(offset, values)
+    }
+
+    fn compiled(&self, program: Program) -> Result<&Compiled> {
+        self.programs
+            .get(&program)
+            .ok_or_else(|| invalid("run", format!("{} is no program that can be run here", program.0)))
+    }
+}
+
+/// Changes the values of an engine's table. It cannot replace the table, whose shape the compiled programs rely on.
+pub struct TableMut<'a>(&'a mut Table);
+
+impl<'a> TableMut<'a> {
+    /// See [`Table::values_mut`].
+    pub fn values<T: bytemuck::Pod>(self, column: Column) -> &'a mut [T] {
+        self.0.values_mut(column)
+    }
+
+    /// See [`Table::paste`].
+    pub fn paste(self, fragment: &Table, first: usize) {
+        self.0.paste(fragment, first);
+    }
+}
+
+/// Sorts ranges, and joins those that touch.
+fn merge(ranges: impl Iterator<Item = Range<usize>>) -> Vec<Range<usize>> {
+    let mut ranges: Vec<_> = ranges.collect();
+    ranges.sort_by_key(|range| range.start);
+    ranges.dedup_by(|next, last| {
+        let touches = next.start <= last.end;
+        last.end = if touches { last.end.max(next.end) } else { last.end };
+        touches
+    });
+    ranges
+}

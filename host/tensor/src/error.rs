@@ -1,0 +1,49 @@
+//! What can go wrong while recording, compiling or running.
+
+/// The result of anything in this crate that can fail.
+pub type Result<T> = std::result::Result<T, Error>;
+
+/// A refusal or a failure.
+#[derive(Debug, Clone, thiserror::Error)]
+pub enum Error {
+    /// An operation was given operands that it cannot take.
+    #[error("`{operation}`: {problem}")]
+    Invalid {
+        /// The operation, as a plugin names it.
+        operation: &'static str,
+        /// What is wrong, with the shapes involved.
+        problem: String,
+    },
+    /// Something is larger than a limit of the graph or the device.
+    #[error("{what} is {size}, past the limit of {limit}")]
+    TooLarge {
+        /// What was measured, and in which unit.
+        what: String,
+        /// How large it is.
+        size: usize,
+        /// How large it may be.
+        limit: usize,
+    },
+    /// The GPU is missing, lost or out of memory.
+    #[error("{0}")]
+    Device(String),
+}
+
+/// Returns [`Error::Invalid`] unless a condition holds.
+macro_rules! require {
+    ($condition:expr, $operation:expr, $($problem:tt)+) => {
+        let holds: bool = $condition;
+        if !holds {
+            return Err($crate::error::invalid($operation, format!($($problem)+)));
+        }
+    };
+}
+pub(crate) use require;
+
+pub(crate) fn invalid(operation: &'static str, problem: String) -> Error {
+    Error::Invalid { operation, problem }
+}
+
+pub(crate) fn within(size: usize, limit: usize, what: impl FnOnce() -> String) -> Result<()> {
+    if size <= limit { Ok(()) } else { Err(Error::TooLarge { what: what(), size, limit }) }
+}

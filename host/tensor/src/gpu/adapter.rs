@@ -1,0 +1,108 @@
+//! Finding and opening wgpu devices.
+
+use std::sync::{Arc, OnceLock};
+
+use crate::error::{Error, Result};
+
+/// Offsets into a page are 32 bits, and count words.
+const MAX_PAGE_BYTES: u64 = 1 << 31;
+const MAX_PAGES: u32 = 32;
+
+/// One adapter, as `sandlot devices` lists it.
+#[derive(Debug, Clone)]
+pub struct AdapterInfo {
+    /// The product's name.
+    pub name: String,
+    /// The graphics API, and the driver.
+    pub driver: String,
+    /// False for a software renderer.
+    pub hardware: bool,
+}
+
+/// The sizes past which work is split, or refused.
+#[derive(Debug, Clone, Copy)]
+pub struct GpuLimits {
+    /// The bytes in one binding. Memory comes in pages this large, and no tensor spans two.
+    pub page_bytes: usize,
+    /// The pages that a shader can bind.
+    pub pages: usize,
+    /// The workgroups along one dimension of a dispatch.
+    pub workgroups: usize,
+    /// The loop iterations of one thread, all loops together.
+    pub iterations: usize,
+}
+
+/// An open device.
+pub struct Gpu {
+    /// The adapter that it is on.
+    pub info: AdapterInfo,
+    /// Its limits. They can be lowered, to see small work split as large work would be.
+    pub limits: GpuLimits,
+    pub(super) device: wgpu::Device,
+    pub(super) queue: wgpu::Queue,
+    fault: Arc<OnceLock<String>>,
+}
+
+/// Every adapter, in the order that [`Gpu::open`] numbers them: discrete, integrated, then software ones.
+pub fn adapters() -> Vec<AdapterInfo> {
+    enumerate().iter().map(describe).collect()
+}
+
+fn enumerate() -> Vec<wgpu::Adapter> {
+    let instance = wgpu::Instance::new(wgpu::InstanceDescriptor::new_without_display_handle_from_env());
+    let mut adapters = pollster::block_on(instance.enumerate_adapters(wgpu::Backends::PRIMARY));
+    adapters.sort_by_key(|adapter| match adapter.get_info().device_type {
+        wgpu::DeviceType::DiscreteGpu => 0,
+        wgpu::DeviceType::Cpu => 2,
+        _ => 1,
+    });
+    adapters
+}
+
+fn describe(adapter: &wgpu::Adapter) -> AdapterInfo {
+    let info = adapter.get_info();
+    let driver =
+        format!("{:?}, {} {}", info.backend, info.driver, info.driver_info).trim_end_matches([' ', ',']).into();
+    AdapterInfo { name: info.name, driver, hardware: info.device_type != wgpu::DeviceType::Cpu }
+}
+
+impl Gpu {
+    /// Opens a device on the adapter with this number.
+    pub fn open(index: usize) -> Result<Self> {
+        let adapters = enumerate();
+        let adapter = adapters.get(index).ok_or_else(|| match adapters.len() {
+            0 => Error::Device("no GPU adapter was found".into()),
+            count => Error::Device(format!("there is no GPU adapter {index}; the last is {}", count - 1)),
+        })?;
+        let (info, offered) = (describe(adapter), adapter.limits());
+        let limits = GpuLimits {
+            page_bytes: offered.max_storage_buffer_binding_size.min(offered.max_buffer_size).min(MAX_PAGE_BYTES)
+                as usize,
+            pages: offered.max_storage_buffers_per_shader_stage.min(MAX_PAGES) as usize,
+            workgroups: offered.max_compute_workgroups_per_dimension.min(65_535) as usize,
+            // Mesa's software driver silently leaves a shader's loops after 65,535 iterations.
+            iterations: 60_000,
+        };
+        let request = wgpu::DeviceDescriptor {
+            required_limits: offered,
+            memory_hints: wgpu::MemoryHints::MemoryUsage,
+            ..Default::default()
+        };
+        let (device, queue) = pollster::block_on(adapter.request_device(&request))
+            .map_err(|error| Error::Device(format!("cannot open {}: {error}", info.name)))?;
+        let fault = Arc::new(OnceLock::new());
+        let (on_error, on_loss) = (fault.clone(), fault.clone());
+        device.on_uncaptured_error(Arc::new(move |error| _ = on_error.set(error.to_string())));
+        device.set_device_lost_callback(move |_, reason| _ = on_loss.set(format!("the device was lost: {reason}")));
+        Ok(Self { info, limits, device, queue, fault })
+    }
+
+    /// Fails if the device has reported an error, at any time.
+    pub(super) fn check(&self) -> Result<()> {
+        self.fault.get().map_or(Ok(()), |fault| Err(self.error(fault)))
+    }
+
+    pub(super) fn error(&self, problem: impl std::fmt::Display) -> Error {
+        Error::Device(format!("GPU {}: {problem}", self.info.name))
+    }
+}

@@ -1,0 +1,160 @@
+//! Writes the WGSL of a fused kernel.
+
+use std::fmt::Write;
+
+use super::launch::{Launch, Launcher, fill};
+use crate::compile::{BufferId, Index, Instr, Kernel, Place};
+use crate::op::{Binary, Unary};
+use crate::shape::Lead;
+use crate::table::{Column, Dtype};
+
+pub(super) fn launch(launcher: &Launcher, kernel: &Kernel) -> Launch {
+    let (size, domain) = (launcher.plan.size, kernel.domain);
+    let mut writer = Writer { launcher, lead: domain.lead, arguments: Vec::new() };
+    let mut body = String::new();
+    let uses_table = |instr: &Instr| matches!(instr, Instr::Read(..) | Instr::Write(..) | Instr::Random { .. });
+    if domain.lead != Lead::None && kernel.lines.iter().any(|line| uses_table(&line.instr)) {
+        _ = writeln!(body, "    let source_row = table_row(row / {}u, sequence);", size.batch);
+    }
+    for (number, line) in kernel.lines.iter().enumerate() {
+        _ = writeln!(body, "    {};", writer.statement(number, &line.instr));
+        if let Some((buffer, feature)) = &line.store {
+            _ = writeln!(body, "    {} = bitcast<u32>(v{number});", writer.element(*buffer, feature, None));
+        }
+    }
+    let rows = size.rows(domain.lead);
+    let numbers = [
+        ("table_batch", launcher.table_batch),
+        ("time", size.time),
+        ("batch", size.batch),
+        ("width", domain.width),
+        ("rows", rows),
+    ];
+    Launch {
+        source: fill(include_str!("../../../../shaders/fused.wgsl"), &numbers, &[("body", &body)]),
+        arguments: writer.arguments,
+        workgroups: (domain.width * rows).div_ceil(64),
+        work: domain.width * rows * kernel.lines.len(),
+    }
+}
+
+struct Writer<'a> {
+    launcher: &'a Launcher<'a>,
+    lead: Lead,
+    arguments: Vec<usize>,
+}
+
+impl Writer<'_> {
+    fn statement(&mut self, number: usize, instr: &Instr) -> String {
+        let value = match *instr {
+            // Through a function, since WGSL rejects constant expressions that overflow or divide by zero.
+            Instr::Constant(bits) => format!("from_bits({bits}u)"),
+            Instr::Feature(ref feature) => format!("f32({})", index(feature)),
+            Instr::Load { buffer, ref feature, time } => {
+                format!("bitcast<f32>({})", self.element(buffer, feature, time))
+            }
+            Instr::Random { first, ref feature } => {
+                let row =
+                    if self.lead == Lead::None { "minibatch.first_unit" } else { "minibatch.first_row + source_row" };
+                format!("uniform_at({row}, {} + {})", self.argument(first as usize), index(feature))
+            }
+            Instr::Read(column, ref feature) => match self.cell(column, feature) {
+                (Dtype::F32, word, _) => format!("bitcast<f32>({word})"),
+                (Dtype::I32, word, _) => format!("f32(bitcast<i32>({word}))"),
+                (Dtype::U8, word, at) => format!("f32(extractBits({word}, {at} % 4u * 8u, 8u))"),
+            },
+            Instr::Write(column, ref feature, x) => {
+                let (dtype, word, _) = self.cell(column, feature);
+                return format!("{word} = {}(v{x})", if dtype == Dtype::F32 { "bitcast<u32>" } else { "to_integer" });
+            }
+            Instr::Unary(function, x) => unary(function).replace('X', &format!("v{x}")),
+            Instr::Binary(function, a, b) => {
+                binary(function).replace('A', &format!("v{a}")).replace('B', &format!("v{b}"))
+            }
+            Instr::Select(condition, a, b) => format!("select(v{b}, v{a}, v{condition} != 0.0)"),
+        };
+        format!("let v{number} = {value}")
+    }
+
+    fn argument(&mut self, value: usize) -> String {
+        let position = self.arguments.iter().position(|&known| known == value).unwrap_or_else(|| {
+            self.arguments.push(value);
+            self.arguments.len() - 1
+        });
+        format!("argument({position}u)")
+    }
+
+    fn element(&mut self, buffer: BufferId, feature: &Index, time: Option<usize>) -> String {
+        let (size, lead) = (self.launcher.plan.size, self.launcher.plan.buffers[buffer].lead);
+        let Place { page, offset } = self.launcher.places[buffer];
+        let row = match lead {
+            Lead::None => "",
+            Lead::Steps if time.is_none() => " + row",
+            _ => " + sequence",
+        };
+        let start = self.argument(offset + time.unwrap_or(0) * size.batch);
+        format!("page{page}[{start} + {} * {}u{row}]", index(feature), size.rows(lead))
+    }
+
+    /// A column's type, the word that holds a value, and the value's index.
+    fn cell(&mut self, Column(column): Column, feature: &Index) -> (Dtype, String, String) {
+        let ((dtype, width), Place { page, offset }) = (self.launcher.formats[column], self.launcher.columns[column]);
+        let at = format!("(source_row * {width}u + {})", index(feature));
+        (dtype, format!("page{page}[{} + {at} / {}u]", self.argument(offset), 4 / dtype.bytes()), at)
+    }
+}
+
+fn index(feature: &Index) -> String {
+    match feature {
+        Index::Fixed(fixed) => format!("{fixed}u"),
+        Index::Own(offset) => format!("(feature + {offset}u)"),
+        Index::Mapped(remaps) => remaps.iter().fold("feature".into(), |inner, remap| {
+            // Terms are lanes of a vector, so that the inner index is not written out for each.
+            let mut sum = format!("({}u", remap.offset);
+            for terms in remap.terms.chunks(4) {
+                let lanes = |field: fn(&crate::compile::Term) -> usize, unused: usize| {
+                    (0..4).map(|i| format!("{}u", terms.get(i).map_or(unused, field))).collect::<Vec<_>>().join(", ")
+                };
+                let (divisors, sizes, strides) =
+                    (lanes(|t| t.divisor, 1), lanes(|t| t.size, 1), lanes(|t| t.stride, 0));
+                _ = write!(sum, " + dot(vec4({inner}) / vec4({divisors}) % vec4({sizes}), vec4({strides}))");
+            }
+            sum + ")"
+        }),
+    }
+}
+
+fn unary(function: Unary) -> &'static str {
+    match function {
+        Unary::Copy => "X",
+        Unary::Neg => "-X",
+        Unary::Abs => "abs(X)",
+        Unary::Exp => "exp(X)",
+        Unary::Log => "log(X)",
+        Unary::Sqrt => "sqrt(X)",
+        Unary::Tanh => "bounded_tanh(X)",
+        Unary::Sigmoid => "1.0 / (1.0 + exp(-greater(X, -80.0))) * f32(X > -80.0)",
+        Unary::Relu => "greater(X, 0.0)",
+        Unary::Softplus => "softplus(X)",
+        Unary::Sin => "sin(X)",
+        Unary::Cos => "cos(X)",
+        Unary::Floor => "floor(X)",
+        Unary::Finite => "f32(is_finite(X))",
+    }
+}
+
+fn binary(function: Binary) -> &'static str {
+    match function {
+        Binary::Add => "A + B",
+        Binary::Sub => "A - B",
+        Binary::Mul => "A * B",
+        Binary::Div => "A / B",
+        Binary::Min => "lesser(A, B)",
+        Binary::Max => "greater(A, B)",
+        Binary::Less => "f32(A < B)",
+        Binary::LessEqual => "f32(A <= B)",
+        Binary::Equal => "f32(A == B)",
+        Binary::Gate => "select(0.0, A, B > 0.0)",
+        Binary::TanhSlope => "A * (1.0 - B * B)",
+    }
+}

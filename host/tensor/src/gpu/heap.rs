@@ -1,0 +1,72 @@
+//! Places the state, the table and every plan's buffers in pages of device memory.
+
+use super::adapter::GpuLimits;
+use super::launch::Matrices;
+use crate::compile::{Arena, Place, Plan, Step};
+use crate::error::{Result, within};
+use crate::graph::Graph;
+use crate::op::{Op, Product};
+use crate::table::Table;
+
+const ALIGNMENT: usize = 16;
+
+pub(super) struct Heap {
+    /// The words in each page.
+    pub pages: Vec<usize>,
+    pub state: Place,
+    pub columns: Vec<Place>,
+    /// For each plan: its buffers, and room for a weight's gradient in parts. Plans take turns, so theirs overlap.
+    pub plans: Vec<(Vec<Place>, Place)>,
+}
+
+impl Heap {
+    pub fn new(graph: &Graph, plans: &[Plan], table: &Table, limits: GpuLimits) -> Result<Self> {
+        let page_len = limits.page_bytes / 4 / ALIGNMENT * ALIGNMENT;
+        let fits = |words: usize, what: &dyn Fn() -> String| {
+            within(words.saturating_mul(4), page_len * 4, || format!("on this GPU, the size in bytes of {}", what()))
+                .map(|()| words.max(1))
+        };
+        let mut lasting = Arena::new(page_len, ALIGNMENT);
+        let state = lasting.take(fits(graph.state_len(), &|| "all variables together".into())?);
+        let mut columns = vec![Place::default(); table.formats().len()];
+        for (column, spec) in table.columns() {
+            columns[column.0] = lasting
+                .take(fits(table.values::<u8>(column).len().div_ceil(4), &|| format!("the column `{}`", spec.name))?);
+        }
+        let mut heap = Self { pages: lasting.used.clone(), state, columns, plans: Vec::new() };
+        for plan in plans {
+            let len = |id: usize| plan.buffers[id].width.saturating_mul(plan.size.rows(plan.buffers[id].lead));
+            for (id, buffer) in plan.buffers.iter().enumerate() {
+                fits(len(id), &|| {
+                    format!("{} rows of {} values in `{}`", plan.size.rows(buffer.lead), buffer.width, plan.name)
+                })?;
+            }
+            let mut arena = lasting.clone();
+            let parts =
+                arena.take(fits(parts_len(plan, limits), &|| format!("a weight's gradient in `{}`", plan.name))?);
+            let in_state = |offset: usize| Place { offset: state.offset + offset, ..state };
+            let mut places: Vec<_> =
+                plan.buffers.iter().map(|buffer| buffer.state.map(in_state).unwrap_or_default()).collect();
+            arena.place(plan, |id| plan.buffers[id].state.is_none().then(|| len(id)), &mut places);
+            heap.pages.resize(heap.pages.len().max(arena.used.len()), 0);
+            heap.pages.iter_mut().zip(&arena.used).for_each(|(page, &used)| *page = used.max(*page));
+            heap.plans.push((places, parts));
+            let memory = || format!("on this GPU, the memory of `{}`", plan.name);
+            within(arena.used.len(), limits.pages, || {
+                format!("{}, in bindings of {} bytes,", memory(), limits.page_bytes)
+            })?;
+            within(heap.pages.iter().sum::<usize>() * 4, graph.limits.bytes, || format!("{} in bytes", memory()))?;
+        }
+        Ok(heap)
+    }
+}
+
+fn parts_len(plan: &Plan, limits: GpuLimits) -> usize {
+    let of_step = |step: &Step| match step {
+        Step::Single { op: Op::Product(Product::Weight, window), args, .. } => {
+            Matrices::new(Product::Weight, *window, plan.size.rows(plan.buffers[args[0]].lead), limits).parts_len()
+        }
+        _ => 0,
+    };
+    plan.steps().map(of_step).max().unwrap_or(0)
+}

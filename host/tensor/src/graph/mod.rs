@@ -1,0 +1,188 @@
+//! Recording. Shapes are checked here, so that an error reaches the plugin that made it.
+
+mod arrange;
+mod distribution;
+mod layers;
+mod math;
+mod optimizer;
+mod program;
+mod reduce;
+mod sequence;
+mod variable;
+
+use std::collections::HashMap;
+
+pub use distribution::Distribution;
+pub use optimizer::{FAULT_STREAK, Health, Method, Optimizer, Step};
+pub(crate) use program::Effects;
+pub use program::{Metric, Program, View};
+pub(crate) use sequence::Scan;
+pub use sequence::ScanBody;
+pub use variable::{Init, Role, Variable, VariableInfo};
+
+use crate::error::{Result, invalid, require, within};
+use crate::op::Op;
+use crate::shape::{Lead, Shape};
+use crate::table::ColumnSpec;
+
+const MAX_RANK: usize = 8;
+const MAX_NAME: usize = 200;
+
+/// A handle to a recorded value. Any number may be passed: a graph checks each one that it is given.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Tensor(pub u32);
+
+/// Bounds on what a graph can make the host allocate.
+#[derive(Debug, Clone, Copy)]
+pub struct GraphLimits {
+    /// The most operations in the graph, and in one program with its scans unrolled.
+    pub nodes: usize,
+    /// The most bytes in the variables, in a table, and in one program's working memory.
+    pub bytes: usize,
+}
+
+impl Default for GraphLimits {
+    fn default() -> Self {
+        Self { nodes: 1_000_000, bytes: 8 << 30 }
+    }
+}
+
+/// A primitive, or something that becomes primitives once sizes are known.
+#[derive(Debug, Clone)]
+pub(crate) enum Kind {
+    Op(Op),
+    Reshape,
+    Random,
+    /// The gradient of the first operand at the second.
+    Grad,
+    /// 1 while exploring, 0 when greedy.
+    Exploring,
+    /// 1 in real rows, 0 in padding.
+    Valid,
+    Last,
+    /// Stands for a step's input or carry in the body of a scan.
+    Placeholder,
+    Scanned {
+        scan: usize,
+        output: usize,
+    },
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct Node {
+    pub kind: Kind,
+    pub args: Vec<Tensor>,
+    pub shape: Shape,
+    /// The program whose columns this depends on.
+    pub program: Option<Program>,
+    /// The scan whose placeholders this depends on.
+    scan: Option<usize>,
+}
+
+/// Tensors, the variables that they read, and the programs that compute them.
+#[derive(Debug, Clone, Default)]
+pub struct Graph {
+    pub(crate) limits: GraphLimits,
+    pub(crate) nodes: Vec<Node>,
+    pub(crate) labels: HashMap<Tensor, String>,
+    pub(crate) scans: Vec<Scan>,
+    open_scan: Option<usize>,
+    variables: Vec<VariableInfo>,
+    variables_by_name: HashMap<String, Variable>,
+    columns: Vec<ColumnSpec>,
+    programs: Vec<Effects>,
+    optimizers: Vec<optimizer::Slots>,
+    metrics: Vec<Metric>,
+}
+
+impl Graph {
+    /// An empty graph.
+    pub fn new(limits: GraphLimits) -> Self {
+        Self { limits, ..Self::default() }
+    }
+
+    /// The shape of a tensor.
+    pub fn shape(&self, x: Tensor) -> Result<Shape> {
+        let node = self.nodes.get(x.0 as usize);
+        node.map(|node| node.shape.clone()).ok_or_else(|| invalid("tensor", format!("{} is no tensor's handle", x.0)))
+    }
+
+    /// Names a tensor in errors.
+    pub fn label(&mut self, x: Tensor, label: &str) -> Result<()> {
+        self.shape(x)?;
+        check_name("label", label)?;
+        self.labels.insert(x, label.into());
+        Ok(())
+    }
+
+    /// One number.
+    pub fn scalar(&mut self, value: f32) -> Result<Tensor> {
+        require!(!value.is_nan(), "scalar", "the value is NaN");
+        self.op(Op::constant(value), &[], Shape::new(Lead::None, []))
+    }
+
+    /// 1 when the program runs to explore, 0 when it runs greedily. The other branch of a `select` on it is dropped.
+    pub fn exploring(&mut self) -> Result<Tensor> {
+        self.push(Kind::Exploring, &[], Shape::new(Lead::None, []))
+    }
+
+    /// The same value, through which no gradient flows.
+    pub fn detach(&mut self, x: Tensor) -> Result<Tensor> {
+        self.op(Op::Detach, &[x], self.shape(x)?)
+    }
+
+    /// The gradient of a scalar at a tensor; zero if it does not depend on it.
+    pub fn grad(&mut self, of: Tensor, at: Tensor) -> Result<Tensor> {
+        self.require_scalar("grad", of)?;
+        self.push(Kind::Grad, &[of, at], self.shape(at)?)
+    }
+
+    fn require_scalar(&self, operation: &'static str, x: Tensor) -> Result<()> {
+        let shape = self.shape(x)?;
+        let scalar = shape.lead == Lead::None && shape.width() == 1;
+        require!(scalar, operation, "needs one number, not {}; take its mean", self.describe(x));
+        Ok(())
+    }
+
+    /// A checked tensor's shape, with its label if it has one.
+    fn describe(&self, x: Tensor) -> String {
+        let shape = &self.nodes[x.0 as usize].shape;
+        self.labels.get(&x).map_or_else(|| shape.to_string(), |label| format!("{shape} (`{label}`)"))
+    }
+
+    fn op(&mut self, op: Op, args: &[Tensor], shape: Shape) -> Result<Tensor> {
+        self.push(Kind::Op(op), args, shape)
+    }
+
+    fn push(&mut self, kind: Kind, args: &[Tensor], shape: Shape) -> Result<Tensor> {
+        within(self.nodes.len() + 1, self.limits.nodes, || "the number of operations in the graph".into())?;
+        self.check_shape(&shape)?;
+        let (mut program, mut scan) = (None, None);
+        for arg in args {
+            let node = &self.nodes[arg.0 as usize];
+            if let (Some(one), Some(other)) = (program, node.program) {
+                self.require_same_program("tensor", one, other)?;
+            }
+            program = program.or(node.program);
+            scan = scan.or(node.scan);
+            require!(node.scan.is_none() || node.scan == self.open_scan, "scan", "a tensor is used outside its body");
+        }
+        require!(scan.is_none() || shape.lead != Lead::Steps, "scan", "{shape} has a time axis inside the body");
+        self.nodes.push(Node { kind, args: args.to_vec(), shape, program, scan });
+        Ok(Tensor(self.nodes.len() as u32 - 1))
+    }
+
+    fn check_shape(&self, shape: &Shape) -> Result<()> {
+        within(shape.dims.len(), MAX_RANK, || "the number of a tensor's fixed axes".into())?;
+        require!(!shape.dims.contains(&0), "tensor", "{shape} has an empty axis");
+        within(shape.width().saturating_mul(4), self.limits.bytes.min(u32::MAX as usize), || {
+            format!("the size in bytes of a tensor {shape}")
+        })
+    }
+}
+
+fn check_name(operation: &'static str, name: &str) -> Result<()> {
+    let printable = !name.is_empty() && name.len() <= MAX_NAME && !name.contains(char::is_control);
+    require!(printable, operation, "a name needs 1 to {MAX_NAME} bytes, and no control characters");
+    Ok(())
+}

@@ -1,0 +1,232 @@
+//! Programs: what to compute from a table, and where the results go.
+
+use std::collections::BTreeSet;
+use std::ops::Range;
+
+use super::{Graph, Init, Role, Tensor, Variable, check_name};
+use crate::error::{Result, invalid, require, within};
+use crate::op::Op;
+use crate::shape::{Lead, Shape};
+use crate::table::{Column, ColumnSpec, Dtype};
+
+const MAX_PROGRAMS: usize = 256;
+const MAX_COLUMNS: usize = 1024;
+const MAX_METRICS: usize = 1024;
+
+/// A handle to a program.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Program(pub u32);
+
+/// How a program sees a table. It runs once for each minibatch; the last may be smaller.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum View {
+    /// All of it at once, as `[time, batch]`.
+    Whole,
+    /// Minibatches of this many steps, as `[batch]`.
+    Steps(usize),
+    /// Minibatches of sequences, as `[time, batch]`.
+    Sequences {
+        /// The steps in a sequence. It must divide the table's.
+        length: usize,
+        /// The sequences in a minibatch.
+        count: usize,
+    },
+}
+
+impl View {
+    /// The symbolic axes of the columns.
+    pub fn lead(self) -> Lead {
+        if matches!(self, Self::Steps(_)) { Lead::Batch } else { Lead::Steps }
+    }
+}
+
+/// A named mean that programs add to on the device.
+#[derive(Debug, Clone)]
+pub struct Metric {
+    /// Its name in logs.
+    pub name: String,
+    /// Its sum and its count, in the state.
+    pub range: Range<usize>,
+    variable: Variable,
+}
+
+/// A program is its effects, and whatever they depend on.
+#[derive(Debug, Clone)]
+pub(crate) struct Effects {
+    pub name: String,
+    pub view: View,
+    pub reads: BTreeSet<Column>,
+    pub writes: Vec<(Column, Tensor)>,
+    /// These take effect together, after everything has been read.
+    pub assignments: Vec<(Range<usize>, Tensor)>,
+}
+
+impl Graph {
+    /// Starts a program.
+    pub fn program(&mut self, name: &str, view: View) -> Result<Program> {
+        check_name("program", name)?;
+        within(self.programs.len() + 1, MAX_PROGRAMS, || "the number of programs".into())?;
+        let empty =
+            matches!(view, View::Steps(0) | View::Sequences { length: 0, .. } | View::Sequences { count: 0, .. });
+        require!(!empty, "program", "`{name}` has empty minibatches");
+        let (reads, writes, assignments) = Default::default();
+        self.programs.push(Effects { name: name.into(), view, reads, writes, assignments });
+        Ok(Program(self.programs.len() as u32 - 1))
+    }
+
+    /// Every program.
+    pub fn programs(&self) -> impl Iterator<Item = Program> + use<> {
+        (0..self.programs.len() as u32).map(Program)
+    }
+
+    /// A program's name.
+    pub fn program_name(&self, program: Program) -> Result<&str> {
+        Ok(&self.effects(program)?.name)
+    }
+
+    /// Declares a column that tables of this graph can have.
+    pub fn declare(&mut self, name: &str, dtype: Dtype, dims: &[usize]) -> Result<Column> {
+        check_name("column", name)?;
+        within(self.columns.len() + 1, MAX_COLUMNS, || "the number of columns".into())?;
+        require!(self.find_column(name).is_none(), "column", "`{name}` already exists");
+        self.check_shape(&Shape::new(Lead::Batch, dims))?;
+        self.columns.push(ColumnSpec { name: name.into(), dtype, dims: dims.to_vec() });
+        Ok(Column(self.columns.len() - 1))
+    }
+
+    /// Looks a column up by its name.
+    pub fn find_column(&self, name: &str) -> Option<Column> {
+        self.columns.iter().position(|spec| spec.name == name).map(Column)
+    }
+
+    /// What a column of this graph holds.
+    pub fn column_spec(&self, column: Column) -> &ColumnSpec {
+        &self.columns[column.0]
+    }
+
+    /// The columns that a program reads.
+    pub fn reads(&self, program: Program) -> Result<impl Iterator<Item = Column>> {
+        Ok(self.effects(program)?.reads.iter().copied())
+    }
+
+    /// The columns that a program writes.
+    pub fn writes(&self, program: Program) -> Result<impl Iterator<Item = Column>> {
+        Ok(self.effects(program)?.writes.iter().map(|&(column, _)| column))
+    }
+
+    /// Whether a program changes any variable.
+    pub fn assigns(&self, program: Program) -> Result<bool> {
+        Ok(!self.effects(program)?.assignments.is_empty())
+    }
+
+    /// A column, as a program sees it.
+    pub fn read(&mut self, program: Program, name: &str) -> Result<Tensor> {
+        let column = self.find_column(name).ok_or_else(|| {
+            let names: Vec<_> = self.columns.iter().map(|spec| spec.name.as_str()).collect();
+            invalid("column", format!("there is no column `{name}`, only {}", names.join(", ")))
+        })?;
+        require!(
+            self.writes(program)?.all(|other| other != column),
+            "column",
+            "a program cannot read `{name}`, which it writes"
+        );
+        let shape = Shape::new(self.effects(program)?.view.lead(), &*self.columns[column.0].dims);
+        let x = self.op(Op::Read(column), &[], shape)?;
+        self.nodes[x.0 as usize].program = Some(program);
+        self.labels.insert(x, name.into());
+        self.programs[program.0 as usize].reads.insert(column);
+        Ok(x)
+    }
+
+    /// Stores a value for each row in a column, which is declared as `f32` if it is new.
+    pub fn write(&mut self, program: Program, name: &str, x: Tensor) -> Result<Column> {
+        self.check_result("write", program, x)?;
+        let (shape, lead) = (self.shape(x)?, self.effects(program)?.view.lead());
+        let column = self.find_column(name).map_or_else(|| self.declare(name, Dtype::F32, &shape.dims), Ok)?;
+        let spec = &self.columns[column.0];
+        require!(spec.dtype != Dtype::U8, "write", "`{name}` holds bytes, which programs cannot write");
+        let wanted = Shape::new(lead, &*spec.dims);
+        require!(shape.dims == wanted.dims && shape.lead <= lead, "write", "`{name}` takes {wanted}, not {shape}");
+        let used = self.reads(program)?.chain(self.writes(program)?).any(|other| other == column);
+        require!(!used, "write", "the program already reads or writes `{name}`");
+        let x = self.spread(x, lead)?;
+        self.programs[program.0 as usize].writes.push((column, x));
+        Ok(column)
+    }
+
+    /// Gives a variable a new value when the program ends.
+    pub fn assign(&mut self, program: Program, variable: Variable, x: Tensor) -> Result<()> {
+        let info = self.info(variable)?;
+        let (range, wanted) = (info.range.clone(), Shape::new(Lead::None, &*info.dims));
+        let fits = self.shape(x)?.broadcast(&wanted).as_ref() == Some(&wanted);
+        require!(fits, "assign", "`{}` takes {wanted}, not {}", info.name, self.describe(x));
+        let x = self.broadcast(x, &wanted)?;
+        self.assign_range(program, range, x)
+    }
+
+    /// Adds a number to a metric each time that the program runs, or only while `when` is not zero.
+    pub fn report(&mut self, program: Program, name: &str, x: Tensor, when: Option<Tensor>) -> Result<()> {
+        self.require_scalar("report", x)?;
+        let variable = self.metric(name)?;
+        let (x, one) = (self.reshape(x, &[1])?, self.full(1.0, &Shape::new(Lead::None, [1]))?);
+        let (before, sample) = (self.info(variable)?.value, self.concat(&[x, one], 0)?);
+        let mut after = self.add(before, sample)?;
+        if let Some(when) = when {
+            self.require_scalar("report", when)?;
+            let when = self.reshape(when, &[])?;
+            after = self.select(when, after, before)?;
+        }
+        self.assign(program, variable, after)
+    }
+
+    /// Every metric that a program reports.
+    pub fn metrics(&self) -> &[Metric] {
+        &self.metrics
+    }
+
+    pub(crate) fn effects(&self, program: Program) -> Result<&Effects> {
+        let effects = self.programs.get(program.0 as usize);
+        effects.ok_or_else(|| invalid("program", format!("{} is no program's handle", program.0)))
+    }
+
+    pub(super) fn assign_range(&mut self, program: Program, range: Range<usize>, x: Tensor) -> Result<()> {
+        self.check_result("assign", program, x)?;
+        for (other, _) in &self.effects(program)?.assignments {
+            let first = other.start.max(range.start);
+            if first < other.end.min(range.end) {
+                let name = &self.variables[self.variables.partition_point(|info| info.range.end <= first)].name;
+                return Err(invalid("assign", format!("the program already changes `{name}`")));
+            }
+        }
+        self.programs[program.0 as usize].assignments.push((range, x));
+        Ok(())
+    }
+
+    pub(super) fn require_same_program(&self, operation: &'static str, one: Program, other: Program) -> Result<()> {
+        let (a, b) = (self.program_name(one)?, self.program_name(other)?);
+        require!(
+            one == other,
+            operation,
+            "mixes the programs `{a}` and `{b}`; pass values through a column or a variable"
+        );
+        Ok(())
+    }
+
+    fn check_result(&self, operation: &'static str, program: Program, x: Tensor) -> Result<()> {
+        self.shape(x)?;
+        let node = &self.nodes[x.0 as usize];
+        require!(node.scan.is_none(), operation, "takes no tensor from the body of a scan");
+        self.require_same_program(operation, program, node.program.unwrap_or(program))
+    }
+
+    fn metric(&mut self, name: &str) -> Result<Variable> {
+        if let Some(metric) = self.metrics.iter().find(|metric| metric.name == name) {
+            return Ok(metric.variable);
+        }
+        check_name("report", name)?;
+        within(self.metrics.len() + 1, MAX_METRICS, || "the number of metrics".into())?;
+        let variable = self.variable(&format!("metric#{name}"), Role::Transient, &[2], Init::Fill(0.0))?;
+        self.metrics.push(Metric { name: name.into(), range: self.info(variable)?.range.clone(), variable });
+        Ok(variable)
+    }
+}

@@ -1,0 +1,193 @@
+//! Values that last from one run of a program to the next. Together they form one flat array, the state.
+
+use std::ops::Range;
+
+use super::{Graph, Tensor, check_name};
+use crate::error::{Result, invalid, require, within};
+use crate::op::Op;
+use crate::random::Key;
+use crate::shape::{Lead, Shape, width};
+
+/// A handle to a variable.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Variable(pub u32);
+
+/// What a variable is for, which decides when it is saved and restored.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Role {
+    /// Trained by an optimiser.
+    Parameter,
+    /// Learned by assignment: running statistics, target networks.
+    Statistic,
+    /// Belongs to one run's course: optimiser moments, settings, flags.
+    Progress,
+    /// Never saved: constants, and metrics being summed.
+    Transient,
+}
+
+/// A variable's first value.
+#[derive(Debug, Clone)]
+pub enum Init {
+    /// One value everywhere.
+    Fill(f32),
+    /// These values.
+    Values(Vec<f32>),
+    /// Uniform between the negative of this bound and the bound.
+    Uniform(f32),
+    /// Normal, with this standard deviation.
+    Normal(f32),
+    /// Orthogonal as a matrix whose columns are the last axis, times this gain.
+    Orthogonal(f32),
+    /// Another variable's first value.
+    CopyOf(Variable),
+}
+
+/// All that is known of a variable.
+#[derive(Debug, Clone)]
+pub struct VariableInfo {
+    /// Its name in checkpoints.
+    pub name: String,
+    /// What it is for.
+    pub role: Role,
+    /// Its shape.
+    pub dims: Vec<usize>,
+    /// Where it lies in the state.
+    pub range: Range<usize>,
+    /// Its value when a program starts.
+    pub value: Tensor,
+    init: Init,
+}
+
+impl Graph {
+    /// Makes a variable.
+    pub fn variable(&mut self, name: &str, role: Role, dims: &[usize], init: Init) -> Result<Variable> {
+        check_name("variable", name)?;
+        require!(self.find_variable(name).is_none(), "variable", "`{name}` already exists");
+        self.check_init(name, role, dims, &init)?;
+        let start = self.state_len();
+        let value = self.op(Op::State(start), &[], Shape::new(Lead::None, dims))?;
+        let range = start..start + width(dims);
+        within(range.end * 4, self.limits.bytes, || format!("the size in bytes of the variables up to `{name}`"))?;
+        let variable = Variable(self.variables.len() as u32);
+        self.labels.insert(value, name.into());
+        self.variables_by_name.insert(name.into(), variable);
+        self.variables.push(VariableInfo { name: name.into(), role, dims: dims.to_vec(), range, value, init });
+        Ok(variable)
+    }
+
+    /// Fixed values, in row-major order. They may be infinite, as bounds are.
+    pub fn constant(&mut self, dims: &[usize], values: Vec<f32>) -> Result<Tensor> {
+        let name = format!("constant#{}", self.variables.len());
+        let variable = self.variable(&name, Role::Transient, dims, Init::Values(values))?;
+        Ok(self.info(variable)?.value)
+    }
+
+    /// Looks a variable up by its handle.
+    pub fn info(&self, variable: Variable) -> Result<&VariableInfo> {
+        let info = self.variables.get(variable.0 as usize);
+        info.ok_or_else(|| invalid("variable", format!("{} is no variable's handle", variable.0)))
+    }
+
+    /// Looks a variable up by its name.
+    pub fn find_variable(&self, name: &str) -> Option<Variable> {
+        self.variables_by_name.get(name).copied()
+    }
+
+    /// Every variable, in the order of the state.
+    pub fn variables(&self) -> &[VariableInfo] {
+        &self.variables
+    }
+
+    /// The number of values in the state.
+    pub fn state_len(&self) -> usize {
+        self.variables.last().map_or(0, |last| last.range.end)
+    }
+
+    /// The state that a run starts from. A variable's values depend on the key and its name alone.
+    pub fn initial_state(&self, key: Key) -> Vec<f32> {
+        let mut state = vec![0.0; self.state_len()];
+        for variable in &self.variables {
+            let key = key.named(&variable.name);
+            let values = &mut state[variable.range.clone()];
+            match &variable.init {
+                Init::Fill(value) => values.fill(*value),
+                Init::Values(given) => values.copy_from_slice(given),
+                Init::Uniform(bound) => fill_with(values, |i| bound * (2.0 * key.uniform(i, 0) - 1.0)),
+                Init::Normal(deviation) => fill_with(values, |i| deviation * key.normal(i)),
+                Init::Orthogonal(gain) => orthogonal(values, *variable.dims.last().unwrap_or(&1), *gain, key),
+                Init::CopyOf(other) => {
+                    state.copy_within(self.variables[other.0 as usize].range.clone(), variable.range.start);
+                }
+            }
+        }
+        state
+    }
+
+    fn check_init(&self, name: &str, role: Role, dims: &[usize], init: &Init) -> Result<()> {
+        let allowed = |value: &f32| value.is_finite() || (role == Role::Transient && !value.is_nan());
+        let finite = match init {
+            Init::Fill(value) | Init::Uniform(value) | Init::Normal(value) | Init::Orthogonal(value) => allowed(value),
+            Init::Values(values) => {
+                require!(values.len() == width(dims), "variable", "{} values do not fill {dims:?}", values.len());
+                values.iter().all(allowed)
+            }
+            Init::CopyOf(other) => {
+                require!(self.info(*other)?.dims == dims, "variable", "`{name}` differs in shape from its original");
+                true
+            }
+        };
+        require!(finite, "variable", "`{name}` would start with a value that is not finite");
+        Ok(())
+    }
+}
+
+fn fill_with(values: &mut [f32], value: impl Fn(u32) -> f32) {
+    values.iter_mut().zip(0..).for_each(|(slot, index)| *slot = value(index));
+}
+
+/// Gram–Schmidt on normal vectors, which is uniform over the orthogonal matrices.
+fn orthogonal(values: &mut [f32], columns: usize, gain: f32, key: Key) {
+    let rows = values.len() / columns;
+    let len = rows.max(columns);
+    let mut vectors: Vec<f64> = (0..values.len() as u32).map(|index| key.normal(index).into()).collect();
+    for index in 0..rows.min(columns) {
+        let (earlier, rest) = vectors.split_at_mut(index * len);
+        let vector = &mut rest[..len];
+        for unit in earlier.chunks_exact(len) {
+            let along = dot(unit, vector);
+            vector.iter_mut().zip(unit).for_each(|(value, unit)| *value -= along * unit);
+        }
+        let norm = dot(vector, vector).sqrt();
+        for (position, value) in vector.iter_mut().enumerate() {
+            *value /= norm;
+            let (row, column) = if rows >= columns { (position, index) } else { (index, position) };
+            values[row * columns + column] = gain * *value as f32;
+        }
+    }
+}
+
+fn dot(a: &[f64], b: &[f64]) -> f64 {
+    a.iter().zip(b).map(|(a, b)| a * b).sum()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn orthogonal_matrices_are_orthogonal_along_their_shorter_side() {
+        for (rows, columns) in [(7, 3), (3, 7), (5, 5)] {
+            let mut matrix = vec![0.0; rows * columns];
+            orthogonal(&mut matrix, columns, 2.0, Key::new(1));
+            let at = |vector: usize, i: usize| {
+                matrix[if rows >= columns { i * columns + vector } else { vector * columns + i }]
+            };
+            for a in 0..rows.min(columns) {
+                for b in 0..rows.min(columns) {
+                    let dot: f32 = (0..rows.max(columns)).map(|i| at(a, i) * at(b, i)).sum();
+                    assert!((dot - if a == b { 4.0 } else { 0.0 }).abs() < 1e-5);
+                }
+            }
+        }
+    }
+}

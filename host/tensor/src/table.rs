@@ -1,0 +1,153 @@
+//! Named columns of experience: what programs read and write.
+
+use bytemuck::Pod;
+
+use crate::shape::width;
+
+/// How a column's values are stored. Programs see them all as `f32`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Dtype {
+    /// A 32-bit float.
+    F32,
+    /// A 32-bit integer.
+    I32,
+    /// A byte. Programs can read these, but not write them.
+    U8,
+}
+
+impl Dtype {
+    /// The bytes in one value.
+    pub fn bytes(self) -> usize {
+        if self == Self::U8 { 1 } else { 4 }
+    }
+}
+
+/// Names a column of a graph, in any table made for that graph.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Column(pub(crate) usize);
+
+/// What each row of a column holds.
+#[derive(Debug, Clone, PartialEq)]
+pub struct ColumnSpec {
+    /// Unique within a graph.
+    pub name: String,
+    /// The type of each value.
+    pub dtype: Dtype,
+    /// The shape of a row.
+    pub dims: Vec<usize>,
+}
+
+impl ColumnSpec {
+    /// The values in one row.
+    pub fn width(&self) -> usize {
+        width(&self.dims)
+    }
+
+    /// The bytes in one row.
+    pub fn row_bytes(&self) -> usize {
+        self.width().saturating_mul(self.dtype.bytes())
+    }
+}
+
+#[derive(Debug, Clone)]
+struct Stored {
+    spec: ColumnSpec,
+    /// Words rather than bytes, for their alignment.
+    words: Vec<u32>,
+}
+
+/// Some of a graph's columns, for `time` steps of `batch` environments. Step `t` of `b` is row `t * batch + b`.
+#[derive(Debug, Clone)]
+pub struct Table {
+    time: usize,
+    batch: usize,
+    columns: Vec<Option<Stored>>,
+}
+
+impl Table {
+    /// A table of zeros.
+    pub fn new<'a>(columns: impl IntoIterator<Item = (Column, &'a ColumnSpec)>, time: usize, batch: usize) -> Self {
+        let mut table = Self { time, batch, columns: Vec::new() };
+        for (Column(index), spec) in columns {
+            table.columns.resize(table.columns.len().max(index + 1), None);
+            let words = vec![0; (time * batch * spec.row_bytes()).div_ceil(4)];
+            table.columns[index] = Some(Stored { spec: spec.clone(), words });
+        }
+        table
+    }
+
+    /// The number of steps.
+    pub fn time(&self) -> usize {
+        self.time
+    }
+
+    /// The number of environments.
+    pub fn batch(&self) -> usize {
+        self.batch
+    }
+
+    /// The columns that this table stores.
+    pub fn columns(&self) -> impl Iterator<Item = (Column, &ColumnSpec)> {
+        self.columns.iter().enumerate().filter_map(|(index, stored)| Some((Column(index), &stored.as_ref()?.spec)))
+    }
+
+    /// Whether this table stores a column.
+    pub fn has(&self, column: Column) -> bool {
+        self.stored(column).is_some()
+    }
+
+    /// A column's values, row after row. Empty if the table does not store it.
+    pub fn values<T: Pod>(&self, column: Column) -> &[T] {
+        let Some(stored) = self.stored(column) else { return &[] };
+        let len = self.time * self.batch * stored.spec.row_bytes();
+        bytemuck::cast_slice(&bytemuck::cast_slice::<u32, u8>(&stored.words)[..len])
+    }
+
+    /// Like [`Table::values`], for writing.
+    pub fn values_mut<T: Pod>(&mut self, column: Column) -> &mut [T] {
+        let Some(Some(stored)) = self.columns.get_mut(column.0) else { return &mut [] };
+        let len = self.time * self.batch * stored.spec.row_bytes();
+        bytemuck::cast_slice_mut(&mut bytemuck::cast_slice_mut::<u32, u8>(&mut stored.words)[..len])
+    }
+
+    /// Copies whole rows into a column, from step `time` of environment `first` on, if the table stores it.
+    pub fn put(&mut self, column: Column, time: usize, first: usize, rows: &[u8]) {
+        let Some(stored) = self.stored(column) else { return };
+        let start = (time * self.batch + first) * stored.spec.row_bytes();
+        self.values_mut(column)[start..start + rows.len()].copy_from_slice(rows);
+    }
+
+    /// Copies a narrower table of the same length in, as the environments from `first` on.
+    pub fn paste(&mut self, fragment: &Table, first: usize) {
+        for (column, spec) in fragment.columns() {
+            let steps = fragment.values::<u8>(column).chunks_exact(fragment.batch * spec.row_bytes());
+            steps.enumerate().for_each(|(time, rows)| self.put(column, time, first, rows));
+        }
+    }
+
+    /// A column with the padding that makes it whole words, as devices copy it.
+    pub(crate) fn words(&mut self, column: Column) -> &mut [u32] {
+        self.columns[column.0].as_mut().map_or(&mut [], |stored| &mut stored.words)
+    }
+
+    /// Lists where each column starts, by its number.
+    pub(crate) fn addresses<T>(&mut self, list: &mut Vec<T>, wrap: fn(*mut u32) -> T) {
+        list.clear();
+        let start = |stored: &mut Option<Stored>| {
+            stored.as_mut().map_or(std::ptr::null_mut(), |stored| stored.words.as_mut_ptr())
+        };
+        list.extend(self.columns.iter_mut().map(start).map(wrap));
+    }
+
+    /// The type and width of each column, by its number.
+    pub(crate) fn formats(&self) -> Vec<(Dtype, usize)> {
+        self.columns
+            .iter()
+            .map(|stored| stored.as_ref().map_or((Dtype::F32, 0), |s| (s.spec.dtype, s.spec.width())))
+            .collect()
+    }
+
+    fn stored(&self, column: Column) -> Option<&Stored> {
+        self.columns.get(column.0)?.as_ref()
+    }
+}

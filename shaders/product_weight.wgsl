@@ -1,0 +1,22 @@
+// The weight's gradient from x and dy; m is a tap and an input, n an output, and k a pixel of dy and a row.
+//
+// The sum is long and the result small, so each block takes a part of it, and a reduction adds the parts in order.
+
+const TERMS = RESULT.x * RESULT.y * ROWS;
+
+fn a(block: u32, m: u32, k: u32) -> f32 {
+    let term = block * $k + k;
+    let pixel = covered(term / ROWS, m / INPUTS);
+    if term >= TERMS || pixel == NONE {
+        return 0.0;
+    }
+    return first((pixel * INPUTS + m % INPUTS) * ROWS + term % ROWS);
+}
+
+fn b(block: u32, k: u32, n: u32) -> f32 {
+    let term = block * $k + k;
+    if term >= TERMS {
+        return 0.0;
+    }
+    return second((term / ROWS * OUTPUTS + n) * ROWS + term % ROWS);
+}
