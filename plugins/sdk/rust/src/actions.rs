@@ -1,0 +1,157 @@
+//! A stochastic policy over any action space.
+
+use std::ops::Add;
+
+use crate::distribution::Distribution;
+use crate::network::Head;
+use crate::plugin::{Error, Result};
+use crate::program::{Acting, Program};
+use crate::spec::{Dtype, Part, Space};
+use crate::tensor::Tensor;
+use crate::variable::{Init, Variable};
+
+/// Small, so that every action is about equally likely at first.
+const HEAD_GAIN: f32 = 0.01;
+
+/// Turns a network's heads into a distribution over actions.
+///
+/// A box gets a Gaussian with a learned deviation, in units where −1 and 1 are the bounds if both are finite.
+#[derive(Debug, Clone)]
+pub struct ActionModel {
+    parts: Vec<(Part, Option<Variable>)>,
+}
+
+impl ActionModel {
+    /// A model for these parts of an action, whose Gaussians start with this log deviation.
+    pub fn new(parts: &[Part], log_std: f64) -> Result<Self> {
+        let deviation = |part: &Part| match part.space {
+            Space::Box { dtype: Dtype::F32, .. } => {
+                let name = format!("log_std.{}", part.name);
+                Ok(Some(Variable::parameter(&name, &part.space.dims(), Init::Fill(log_std as f32))))
+            }
+            Space::Box { .. } => Err(Error::new(format!("the action `{}` is a box of integers", part.name))),
+            _ => Ok(None),
+        };
+        Ok(Self { parts: parts.iter().map(|part| Ok((part.clone(), deviation(part)?))).collect::<Result<_>>()? })
+    }
+
+    /// The heads to ask a network for.
+    pub fn heads(&self) -> Vec<Head> {
+        self.parts
+            .iter()
+            .map(|(part, _)| Head::new(&format!("action.{}", part.name), part.space.choices(), HEAD_GAIN))
+            .collect()
+    }
+
+    /// Its own parameters, to be trained with the network's.
+    pub fn parameters(&self) -> Vec<Variable> {
+        self.parts.iter().filter_map(|&(_, log_std)| log_std).collect()
+    }
+
+    /// The distribution that these heads stand for, under the masks of the program's rows.
+    #[track_caller]
+    pub fn distribution(&self, program: Program, heads: &[Tensor]) -> ActionDistribution {
+        let factors = |((part, log_std), &head): (&(Part, Option<Variable>), &Tensor)| {
+            let mask = part.masked.then(|| program.read(&format!("mask.{}", part.name)));
+            match (&part.space, log_std) {
+                (space, Some(log_std)) => vec![Distribution::gaussian(head.reshape(&space.dims()), log_std.read())],
+                (Space::MultiBinary { .. }, _) => vec![Distribution::bernoulli(head, mask)],
+                (Space::MultiDiscrete { sizes }, _) => {
+                    let masks = mask.map(|mask| split(mask, sizes));
+                    let choice =
+                        |(i, logits)| Distribution::categorical(logits, masks.as_ref().map(|masks: &Vec<_>| masks[i]));
+                    split(head, sizes).into_iter().enumerate().map(choice).collect()
+                }
+                _ => vec![Distribution::categorical(head, mask)],
+            }
+        };
+        ActionDistribution(self.parts.iter().zip(heads).flat_map(factors).collect())
+    }
+
+    /// Acts by a draw when exploring, and by the mode when greedy. Returns the draw's log-probability.
+    ///
+    /// The draw is stored as it was before scaling and clamping, for [`ActionModel::taken`].
+    #[track_caller]
+    pub fn act(&self, acting: Acting, policy: &ActionDistribution) -> Tensor {
+        let draw: Vec<_> = policy.0.iter().map(|factor| factor.sample()).collect();
+        let mode: Vec<_> = policy.0.iter().map(|factor| factor.mode()).collect();
+        let mut first = 0;
+        for (part, log_std) in &self.parts {
+            let own = first..first + if let Space::MultiDiscrete { sizes } = &part.space { sizes.len() } else { 1 };
+            if log_std.is_some() {
+                acting.write(&format!("draw.{}", part.name), draw[first]);
+            }
+            acting.act(&part.name, action(&part.space, &draw[own.clone()]), action(&part.space, &mode[own.clone()]));
+            first = own.end;
+        }
+        policy.log_prob(&draw)
+    }
+
+    /// The draws that a program's rows were acted on, for [`ActionDistribution::log_prob`].
+    #[track_caller]
+    pub fn taken(&self, program: Program) -> Vec<Tensor> {
+        let factors = |(part, log_std): &(Part, Option<Variable>)| {
+            let stored = program.read(&format!("{}.{}", if log_std.is_some() { "draw" } else { "action" }, part.name));
+            let Space::MultiDiscrete { sizes } = &part.space else { return vec![stored] };
+            split(stored, &vec![1; sizes.len()]).into_iter().map(|choice| choice.reshape(&[])).collect()
+        };
+        self.parts.iter().flat_map(factors).collect()
+    }
+}
+
+/// A distribution over whole actions: a product of independent factors.
+#[derive(Debug, Clone)]
+pub struct ActionDistribution(Vec<Distribution>);
+
+impl ActionDistribution {
+    /// The log-probability of a draw.
+    #[track_caller]
+    pub fn log_prob(&self, draw: &[Tensor]) -> Tensor {
+        total(self.0.iter().zip(draw).map(|(factor, &value)| factor.log_prob(value)))
+    }
+
+    /// The entropy.
+    #[track_caller]
+    pub fn entropy(&self) -> Tensor {
+        total(self.0.iter().map(|factor| factor.entropy()))
+    }
+
+    /// KL(self ‖ other).
+    #[track_caller]
+    pub fn kl(&self, other: &Self) -> Tensor {
+        total(self.0.iter().zip(&other.0).map(|(factor, &other)| factor.kl(other)))
+    }
+}
+
+fn total(terms: impl Iterator<Item = Tensor>) -> Tensor {
+    terms.reduce(Add::add).unwrap_or_else(|| 0.0.into())
+}
+
+fn split(x: Tensor, sizes: &[u32]) -> Vec<Tensor> {
+    let mut end = 0;
+    let piece = |&size| {
+        end += size;
+        x.slice(-1, end - size, size)
+    };
+    sizes.iter().map(piece).collect()
+}
+
+/// One part's factors, as the environment takes them.
+fn action(space: &Space, factors: &[Tensor]) -> Tensor {
+    match space {
+        Space::MultiDiscrete { .. } => Tensor::concat(&factors.iter().map(|x| x.flatten()).collect::<Vec<_>>(), 0),
+        Space::Box { shape, .. } => {
+            // Some environments write the greatest f32 for no bound.
+            let unit = |(low, high): (f64, f64)| {
+                if high - low < f32::MAX.into() {
+                    ((low + high) as f32 / 2.0, (high - low) as f32 / 2.0)
+                } else {
+                    (0.0, 1.0)
+                }
+            };
+            let (middle, reach): (Vec<_>, Vec<_>) = space.bounds().into_iter().map(unit).unzip();
+            Tensor::constant(shape, &middle) + Tensor::constant(shape, &reach) * factors[0]
+        }
+        _ => factors[0],
+    }
+}

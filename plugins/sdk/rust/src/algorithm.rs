@@ -1,0 +1,153 @@
+//! An algorithm: records its programs once, and then steers each update.
+
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use crate::bindings::types::Failure;
+use crate::bindings::{algorithm, algorithm_state, learner};
+use crate::options::{self, Options};
+use crate::plugin::{Exported, granted, opened, parse, report_panics};
+use crate::program::Program;
+use crate::spec::Spec;
+use crate::variable::Variable;
+
+/// A way to learn.
+pub trait Algorithm: Sized + 'static {
+    /// Made by [`options!`](crate::options), or `()`.
+    type Options: Options;
+
+    /// What it can handle: `"discrete"`, `"multi-discrete"`, `"multi-binary"`, `"continuous"` and `"integer-box"`
+    /// actions, `"masks"`, and `"recurrent"` policies. The host refuses an environment or a policy that needs more.
+    const ABILITIES: &[&str];
+
+    /// Asks for networks, and records the acting program and the learner's.
+    fn setup(options: Self::Options, context: &Context) -> crate::Result<Self>;
+
+    /// The data that it wants for each update.
+    fn data(&self) -> Data;
+
+    /// Learns from the batch that the host has loaded.
+    fn update(&mut self, learner: &Learner) -> crate::Result<()>;
+
+    /// With `saves_state`: what it keeps outside its variables.
+    fn save(&self) -> Vec<u8> {
+        Vec::new()
+    }
+
+    /// With `saves_state`: restores what [`Algorithm::save`] gave.
+    fn load(&mut self, _state: &[u8]) -> crate::Result<()> {
+        Ok(())
+    }
+}
+
+/// Exports an [`Algorithm`]. Add `saves_state` after the type if `update` changes anything but variables.
+#[macro_export]
+macro_rules! algorithm {
+    ($plugin:ty) => {
+        $crate::plugin!($plugin, "algorithm", Algorithm, AlgorithmHome, $plugin);
+        $crate::bindings::live::export_live!(SandlotExports with_types_in $crate::bindings::live);
+        $crate::bindings::algorithm::export_algorithm!(SandlotExports with_types_in $crate::bindings::algorithm);
+    };
+    ($plugin:ty, saves_state) => {
+        $crate::algorithm!($plugin);
+        $crate::bindings::algorithm_state::export_algorithm_state!(
+            SandlotExports with_types_in $crate::bindings::algorithm_state
+        );
+    };
+}
+
+/// What an algorithm is told of the run.
+#[derive(Debug, Clone, Deserialize)]
+#[non_exhaustive]
+pub struct Context {
+    /// The environment's spaces.
+    pub spec: Spec,
+    /// The number of environments in the whole job.
+    pub envs: u32,
+}
+
+/// The experience that an update learns from.
+#[derive(Debug, Clone, Copy, Serialize)]
+#[serde(tag = "kind", rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Data {
+    /// Fresh steps from every environment, all taken with the current weights.
+    Rollout {
+        /// The steps from each.
+        steps: u32,
+    },
+}
+
+/// Steers the learner during an update.
+#[derive(Debug)]
+pub struct Learner(());
+
+impl Learner {
+    /// Runs a program on each of its minibatches, in order.
+    #[track_caller]
+    pub fn run(&self, program: Program) {
+        granted(learner::run(program.0, false));
+    }
+
+    /// Runs a program on minibatches drawn at random, until each step has been used once.
+    #[track_caller]
+    pub fn run_shuffled(&self, program: Program) {
+        granted(learner::run(program.0, true));
+    }
+
+    /// Overwrites a variable.
+    #[track_caller]
+    pub fn set(&self, variable: Variable, values: &[f32]) {
+        granted(learner::set(variable.0, values));
+    }
+
+    /// A variable's values. This waits for the device.
+    #[track_caller]
+    pub fn get(&self, variable: Variable) -> Vec<f32> {
+        granted(learner::get(variable.0))
+    }
+
+    /// Adds a number to a metric.
+    #[track_caller]
+    pub fn log(&self, name: &str, value: f64) {
+        granted(learner::log(name, value));
+    }
+
+    /// The environment steps taken so far, this batch's included.
+    pub fn steps(&self) -> u64 {
+        learner::steps()
+    }
+
+    /// The updates before this one.
+    pub fn updates(&self) -> u64 {
+        learner::updates()
+    }
+}
+
+/// An algorithm that has been passed to [`algorithm!`](crate::algorithm).
+pub trait AlgorithmHome: Algorithm {
+    /// Lends the instance's algorithm.
+    fn home<R>(work: impl FnOnce(&mut Option<Self>) -> R) -> R;
+}
+
+impl<A: AlgorithmHome> algorithm::Guest for Exported<A> {
+    fn setup(options: String, context: String) -> Result<String, Failure> {
+        report_panics();
+        let algorithm = A::setup(options::read(&options)?, &parse(&context)?)?;
+        Ok(A::home(|home| json!({ "format": 1, "data": home.insert(algorithm).data() }).to_string()))
+    }
+
+    fn update() -> Result<(), Failure> {
+        Ok(A::home(|home| opened(home)?.update(&Learner(())))?)
+    }
+}
+
+impl<A: AlgorithmHome> algorithm_state::Guest for Exported<A> {
+    fn save() -> Result<Vec<u8>, Failure> {
+        Ok(A::home(|home| opened(home).map(|algorithm| algorithm.save()))?)
+    }
+
+    fn load(state: Vec<u8>) -> Result<(), Failure> {
+        Ok(A::home(|home| opened(home)?.load(&state))?)
+    }
+}

@@ -1,0 +1,159 @@
+//! An environment, written for one episode at a time.
+
+use bytemuck::Pod;
+
+use crate::options::Options;
+use crate::rng::Rng;
+use crate::spec::Spec;
+
+/// One episode of an environment. The SDK runs many side by side, and applies the time limit.
+pub trait Environment: Sized + 'static {
+    /// Made by [`options!`](crate::options), or `()`.
+    type Options: Options;
+
+    /// Abilities to list in the description.
+    const ABILITIES: &[&str] = &[];
+
+    /// The spaces, under these options.
+    fn spec(options: &Self::Options) -> crate::Result<Spec>;
+
+    /// Begins an episode. All its randomness must come from `start`.
+    fn reset(options: &Self::Options, start: Start) -> Self;
+
+    /// Writes what the agent sees now.
+    fn observe(&self, options: &Self::Options, observation: &mut Observation);
+
+    /// Takes one step. The action lies within its space.
+    fn step(&mut self, options: &Self::Options, action: Action) -> Step;
+
+    /// When an episode ends: a value for each of the spec's metrics.
+    fn metrics(&self) -> Vec<f32> {
+        Vec::new()
+    }
+}
+
+/// Exports an [`Environment`].
+///
+/// With `saves_state` after the type, which must then implement serde's traits, runs resume in mid-episode.
+#[macro_export]
+macro_rules! environment {
+    ($plugin:ty) => {
+        $crate::plugin!($plugin, "environment", Environment, EnvironmentHome, $crate::export::Slots<$plugin>);
+        $crate::bindings::live::export_live!(SandlotExports with_types_in $crate::bindings::live);
+        $crate::bindings::environment::export_environment!(SandlotExports with_types_in $crate::bindings::environment);
+    };
+    ($plugin:ty, saves_state) => {
+        $crate::environment!($plugin);
+        $crate::bindings::environment_state::export_environment_state!(
+            SandlotExports with_types_in $crate::bindings::environment_state
+        );
+    };
+}
+
+/// How an episode begins.
+#[derive(Debug, Clone, Copy)]
+#[non_exhaustive]
+pub struct Start {
+    /// Differs for each episode of each environment.
+    pub seed: u64,
+}
+
+impl Start {
+    /// A generator for the episode. Keep it, if steps are random too.
+    pub fn rng(self) -> Rng {
+        Rng::new(self.seed)
+    }
+}
+
+/// What a step leads to.
+#[derive(Debug, Clone, Copy)]
+#[non_exhaustive]
+pub struct Step {
+    /// The reward.
+    pub reward: f64,
+    /// The episode is over by its own rules: nothing more could be earned.
+    pub terminated: bool,
+    /// The episode is cut short: it could have gone on.
+    pub truncated: bool,
+}
+
+impl Step {
+    /// A step after which the episode goes on.
+    pub fn reward(reward: f64) -> Self {
+        Self { reward, terminated: false, truncated: false }
+    }
+
+    /// Ends the episode, if the condition holds.
+    #[must_use]
+    pub fn terminated(self, terminated: bool) -> Self {
+        Self { terminated, ..self }
+    }
+
+    /// Cuts the episode short, if the condition holds.
+    #[must_use]
+    pub fn truncated(self, truncated: bool) -> Self {
+        Self { truncated, ..self }
+    }
+}
+
+/// Takes an observation's parts, and the masks of the next action, each in the order of the spec.
+pub struct Observation<'a> {
+    pub(crate) parts: std::slice::IterMut<'a, Vec<u8>>,
+    pub(crate) masks: Option<std::slice::IterMut<'a, Vec<u8>>>,
+}
+
+impl Observation<'_> {
+    /// Writes the next part, in its space's type: `f32`, `i32` or `u8`.
+    #[inline]
+    #[track_caller]
+    pub fn put<T: Pod>(&mut self, values: &[T]) {
+        let part = self.parts.next().expect("the observation has more parts than the spec");
+        part.extend_from_slice(bytemuck::cast_slice(values));
+    }
+
+    /// Writes the next part, a box of `f32`, from numbers that are kept at full precision.
+    #[inline]
+    #[track_caller]
+    pub fn put_rounded<const N: usize>(&mut self, values: [f64; N]) {
+        self.put(&values.map(|value| value as f32));
+    }
+
+    /// Writes the mask of the next masked part of the action: which choices are allowed.
+    #[track_caller]
+    pub fn mask(&mut self, allowed: &[bool]) {
+        if let Some(masks) = &mut self.masks {
+            let mask = masks.next().expect("there are more masks than masked parts");
+            mask.extend(allowed.iter().map(|&allowed| u8::from(allowed)));
+        }
+    }
+}
+
+/// One environment's action. Its methods read the first part, or the one chosen by [`Action::part`].
+#[derive(Clone, Copy)]
+pub struct Action<'a> {
+    /// Each part's bytes in a row, and its column. Words, so that any type is aligned.
+    pub(crate) columns: &'a [(usize, Vec<u32>)],
+    pub(crate) slot: usize,
+    pub(crate) part: usize,
+}
+
+impl<'a> Action<'a> {
+    /// The part at this position in the spec.
+    #[must_use]
+    pub fn part(self, part: usize) -> Self {
+        Self { part, ..self }
+    }
+
+    /// The choice in a discrete space.
+    #[inline]
+    pub fn choice(self) -> usize {
+        self.values::<i32>()[0] as usize
+    }
+
+    /// The values, in the space's type: `f32`, `i32` or `u8`.
+    #[inline]
+    pub fn values<T: Pod>(self) -> &'a [T] {
+        let (row_bytes, words) = &self.columns[self.part];
+        bytemuck::cast_slice(&bytemuck::cast_slice::<u32, u8>(words)[self.slot * row_bytes..][..*row_bytes])
+    }
+}

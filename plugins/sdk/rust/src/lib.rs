@@ -1,0 +1,56 @@
+//! Write Sandlot plugins in Rust.
+//!
+//! A plugin is a `cdylib` crate that implements one trait, and passes its type to the macro of the same name:
+//! [`Environment`], [`Policy`], [`ScriptedPolicy`] or [`Algorithm`]. Its name, version and summary are its package's.
+//!
+//! Policies and algorithms compute nothing themselves. Their [`Tensor`]s record a graph, which the host runs.
+
+mod actions;
+mod algorithm;
+#[doc(hidden)]
+pub mod bindings;
+mod distribution;
+mod environment;
+mod layers;
+mod network;
+mod options;
+mod plugin;
+mod policy;
+mod program;
+mod rng;
+mod scripted;
+mod slots;
+mod spec;
+mod statistics;
+mod tensor;
+mod variable;
+
+pub use actions::{ActionDistribution, ActionModel};
+pub use algorithm::{Algorithm, Context, Data, Learner};
+pub use distribution::Distribution;
+pub use environment::{Action, Environment, Observation, Start, Step};
+pub use layers::{Heads, Linear};
+pub use network::{Applied, Head, Layout, Memory, Network, Request};
+pub use options::{Constraint, Live, OptionType, Options, SubNetwork, default_if, only_if};
+pub use plugin::{Error, Result};
+pub use policy::Policy;
+pub use program::{Acting, Optimizer, OptimizerStep, Program};
+pub use rng::Rng;
+pub use scripted::{Decision, ScriptedPolicy, Turn};
+pub use spec::{Dtype, Part, Space, Spec};
+pub use statistics::RunningMoments;
+pub use tensor::{Lead, Shape, Tensor};
+pub use variable::{Init, Variable};
+
+/// What the macros expand to.
+#[doc(hidden)]
+pub mod export {
+    pub use serde_json::{Value, json};
+
+    pub use crate::algorithm::AlgorithmHome;
+    pub use crate::options::{declare, field};
+    pub use crate::plugin::{Described, Exported, describe};
+    pub use crate::policy::PolicyHome;
+    pub use crate::scripted::ScriptedHome;
+    pub use crate::slots::{EnvironmentHome, Slots};
+}

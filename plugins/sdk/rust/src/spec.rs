@@ -1,0 +1,200 @@
+//! What an environment's observations and actions look like.
+
+use serde::{Deserialize, Serialize};
+
+/// The type of a box's values.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Dtype {
+    /// `f32`.
+    F32,
+    /// `i32`.
+    I32,
+    /// `u8`.
+    U8,
+}
+
+/// The values that one part of an observation or an action can take.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Space {
+    /// An array of numbers.
+    Box {
+        /// The type of each.
+        dtype: Dtype,
+        /// The array's shape.
+        shape: Vec<u32>,
+        /// One lower bound for all values, or one for each. `None` is no bound.
+        low: Vec<Option<f64>>,
+        /// The upper bounds, likewise.
+        high: Vec<Option<f64>>,
+    },
+    /// One `i32`, from 0 to `n` − 1.
+    Discrete {
+        /// The number of choices.
+        n: u32,
+    },
+    /// An `i32` for each of several choices.
+    MultiDiscrete {
+        /// The number of values of each.
+        sizes: Vec<u32>,
+    },
+    /// `n` of `i32`, each 0 or 1.
+    MultiBinary {
+        /// The number of switches.
+        n: u32,
+    },
+}
+
+impl Space {
+    /// A vector of `f32` between bounds, which may be infinite.
+    pub fn between(low: &[f64], high: &[f64]) -> Self {
+        let bounds = |values: &[f64]| values.iter().map(|&value| value.is_finite().then_some(value)).collect();
+        Self::Box { dtype: Dtype::F32, shape: vec![low.len() as u32], low: bounds(low), high: bounds(high) }
+    }
+
+    /// A vector of `f32`, each no larger in magnitude than its bound.
+    pub fn within(bounds: &[f64]) -> Self {
+        Self::between(&bounds.iter().map(|bound| -bound).collect::<Vec<_>>(), bounds)
+    }
+
+    /// An array of any `f32`.
+    pub fn unbounded(shape: &[u32]) -> Self {
+        Self::Box { dtype: Dtype::F32, shape: shape.to_vec(), low: vec![None], high: vec![None] }
+    }
+
+    /// An image of bytes.
+    pub fn image(height: u32, width: u32, channels: u32) -> Self {
+        Self::Box {
+            dtype: Dtype::U8,
+            shape: vec![height, width, channels],
+            low: vec![Some(0.0)],
+            high: vec![Some(255.0)],
+        }
+    }
+
+    /// The shape of one value.
+    pub fn dims(&self) -> Vec<u32> {
+        match self {
+            Self::Box { shape, .. } => shape.clone(),
+            Self::Discrete { .. } => Vec::new(),
+            Self::MultiDiscrete { sizes } => vec![sizes.len() as u32],
+            Self::MultiBinary { n } => vec![*n],
+        }
+    }
+
+    /// The numbers in one value.
+    pub fn width(&self) -> u32 {
+        self.dims().iter().product()
+    }
+
+    /// The type of those numbers.
+    pub fn dtype(&self) -> Dtype {
+        if let Self::Box { dtype, .. } = self { *dtype } else { Dtype::I32 }
+    }
+
+    /// The entries of a mask or of a one-hot encoding; for a box, its width.
+    pub fn choices(&self) -> u32 {
+        match self {
+            Self::Discrete { n } => *n,
+            Self::MultiDiscrete { sizes } => sizes.iter().sum(),
+            _ => self.width(),
+        }
+    }
+
+    /// The bounds of each number of a box, infinite where there is none. Empty for other spaces.
+    pub fn bounds(&self) -> Vec<(f64, f64)> {
+        let Self::Box { low, high, .. } = self else { return Vec::new() };
+        let pairs = low.iter().cycle().zip(high.iter().cycle()).take(self.width() as usize);
+        pairs.map(|(low, high)| (low.unwrap_or(f64::NEG_INFINITY), high.unwrap_or(f64::INFINITY))).collect()
+    }
+
+    pub(crate) fn row_bytes(&self) -> usize {
+        self.width() as usize * if self.dtype() == Dtype::U8 { 1 } else { 4 }
+    }
+}
+
+/// A named part of an observation or an action.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Part {
+    /// Letters, digits, `_` and `-`.
+    pub name: String,
+    /// Its values.
+    pub space: Space,
+    /// For an action: whether each observation comes with a mask of the choices that are allowed.
+    #[serde(default)]
+    pub masked: bool,
+    /// For an observation: whether it is hidden from the networks that choose actions.
+    #[serde(default)]
+    pub critic_only: bool,
+}
+
+impl Part {
+    /// A part with no mask, which every network sees.
+    pub fn new(name: &str, space: Space) -> Self {
+        Self { name: name.into(), space, masked: false, critic_only: false }
+    }
+
+    /// Sets [`Part::masked`](#structfield.masked).
+    #[must_use]
+    pub fn masked(self) -> Self {
+        Self { masked: true, ..self }
+    }
+
+    /// Sets [`Part::critic_only`](#structfield.critic_only).
+    #[must_use]
+    pub fn critic_only(self) -> Self {
+        Self { critic_only: true, ..self }
+    }
+}
+
+/// An environment's spaces, and what else the host must know of it.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Spec {
+    format: u32,
+    /// The parts of an observation.
+    pub observation: Vec<Part>,
+    /// The parts of an action.
+    pub action: Vec<Part>,
+    /// The names of the numbers that each episode reports at its end.
+    #[serde(default)]
+    pub metrics: Vec<String>,
+    /// The steps after which an episode is truncated.
+    pub time_limit: Option<u32>,
+    /// The most environments that one instance of the plugin can hold.
+    pub max_slots: Option<u32>,
+}
+
+impl Spec {
+    /// An observation and an action of one part each.
+    pub fn new(observation: Space, action: Space) -> Self {
+        Self::of_parts(vec![Part::new("obs", observation)], vec![Part::new("action", action)])
+    }
+
+    /// Any number of parts.
+    pub fn of_parts(observation: Vec<Part>, action: Vec<Part>) -> Self {
+        Self { format: 1, observation, action, metrics: Vec::new(), time_limit: None, max_slots: None }
+    }
+
+    /// Truncates episodes after this many steps; never, if it is 0.
+    #[must_use]
+    pub fn time_limit(self, steps: u32) -> Self {
+        Self { time_limit: (steps > 0).then_some(steps), ..self }
+    }
+
+    /// Names the values of [`Environment::metrics`](crate::Environment::metrics).
+    #[must_use]
+    pub fn metrics(self, names: &[&str]) -> Self {
+        Self { metrics: names.iter().map(|&name| name.into()).collect(), ..self }
+    }
+
+    /// Makes the host add instances rather than put more than this many environments into one.
+    #[must_use]
+    pub fn max_slots(self, slots: u32) -> Self {
+        Self { max_slots: Some(slots), ..self }
+    }
+}

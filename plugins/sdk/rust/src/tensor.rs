@@ -1,0 +1,320 @@
+//! Recorded values, and the math on them.
+
+use std::ops::{Add, Div, Mul, Neg, Sub};
+
+use crate::bindings::tensors;
+pub use crate::bindings::tensors::{Lead, Shape};
+use crate::plugin::granted;
+
+/// A value that the host computes each time a program runs. Operations on it are recorded, not carried out.
+///
+/// Its shape is up to two symbolic axes, time and batch, and then fixed ones. An `axis` counts the fixed ones alone,
+/// from the end if it is negative. A shape error panics, with the operation, the shapes and the caller's line.
+#[derive(Debug, Clone, Copy)]
+pub struct Tensor(pub(crate) u32);
+
+impl From<f64> for Tensor {
+    #[track_caller]
+    fn from(value: f64) -> Self {
+        recorded(tensors::scalar(value as f32))
+    }
+}
+
+#[track_caller]
+pub(crate) fn recorded(answer: Result<u32, String>) -> Tensor {
+    Tensor(granted(answer))
+}
+
+pub(crate) fn handles(tensors: &[Tensor]) -> Vec<u32> {
+    tensors.iter().map(|tensor| tensor.0).collect()
+}
+
+pub(crate) fn wrapped(handles: Vec<u32>) -> Vec<Tensor> {
+    handles.into_iter().map(Tensor).collect()
+}
+
+/// Methods that pass their arguments to the host's function as they are.
+macro_rules! forward {
+    ($($(#[$doc:meta])+ $method:ident($($argument:ident: $type:ty),*) = $function:ident;)*) => {$(
+        $(#[$doc])+
+        #[must_use]
+        #[track_caller]
+        pub fn $method(self $(, $argument: $type)*) -> Self {
+            recorded(tensors::$function(self.0 $(, $argument)*))
+        }
+    )*};
+}
+
+/// Methods whose other operands are tensors or numbers.
+macro_rules! combine {
+    ($($(#[$doc:meta])+ $method:ident($($operand:ident),+);)*) => {$(
+        $(#[$doc])+
+        #[must_use]
+        #[track_caller]
+        pub fn $method(self $(, $operand: impl Into<Self>)+) -> Self {
+            recorded(tensors::$method(self.0 $(, $operand.into().0)+))
+        }
+    )*};
+}
+
+impl Tensor {
+    /// Fixed values, in row-major order.
+    #[track_caller]
+    pub fn constant(dims: &[u32], values: &[f32]) -> Self {
+        recorded(tensors::constant(dims, values))
+    }
+
+    /// One value, in any shape.
+    #[track_caller]
+    pub fn full(value: f64, shape: &Shape) -> Self {
+        recorded(tensors::full(value as f32, shape))
+    }
+
+    /// The numbers from 0 to `len` − 1.
+    #[track_caller]
+    pub fn iota(len: u32) -> Self {
+        recorded(tensors::iota(len))
+    }
+
+    /// Numbers in (0, 1), drawn afresh each time that a program runs.
+    #[track_caller]
+    pub fn uniform(shape: &Shape) -> Self {
+        recorded(tensors::uniform(shape))
+    }
+
+    /// Standard normal numbers, drawn afresh each time that a program runs.
+    #[track_caller]
+    pub fn normal(shape: &Shape) -> Self {
+        recorded(tensors::normal(shape))
+    }
+
+    /// Joins tensors along an axis.
+    #[track_caller]
+    pub fn concat(parts: &[Self], axis: i32) -> Self {
+        recorded(tensors::concat(&handles(parts), axis))
+    }
+
+    /// Loops over time. `body` takes one step of each sequence and the carries, and returns the next carries and its
+    /// outputs. Returns each output as a sequence.
+    #[track_caller]
+    pub fn scan(
+        sequences: &[Self],
+        initial: &[Self],
+        reverse: bool,
+        body: impl FnOnce(&[Self], &[Self]) -> (Vec<Self>, Vec<Self>),
+    ) -> Vec<Self> {
+        let step = granted(tensors::begin_scan(&handles(sequences), &handles(initial), reverse));
+        let (next, outputs) = body(&wrapped(step.inputs), &wrapped(step.carries));
+        wrapped(granted(tensors::end_scan(&handles(&next), &handles(&outputs))))
+    }
+
+    /// The shape.
+    #[track_caller]
+    pub fn shape(self) -> Shape {
+        granted(tensors::shape_of(self.0))
+    }
+
+    /// Names the tensor in errors.
+    #[must_use]
+    #[track_caller]
+    pub fn label(self, name: &str) -> Self {
+        granted(tensors::label(self.0, name));
+        self
+    }
+
+    forward! {
+        /// The same value, through which no gradient flows.
+        detach() = detach;
+        /// |x|.
+        abs() = abs;
+        /// eˣ.
+        exp() = exp;
+        /// The natural logarithm.
+        log() = log;
+        /// The square root.
+        sqrt() = sqrt;
+        /// The hyperbolic tangent.
+        tanh() = tanh;
+        /// 1 / (1 + e⁻ˣ).
+        sigmoid() = sigmoid;
+        /// max(x, 0).
+        relu() = relu;
+        /// log(1 + eˣ).
+        softplus() = softplus;
+        /// The sine.
+        sin() = sin;
+        /// The cosine.
+        cos() = cos;
+        /// Rounds down.
+        floor() = floor;
+        /// 1 where the value is neither infinite nor NaN.
+        is_finite() = is_finite;
+        /// Raises to a fixed power.
+        pow(exponent: f32) = pow;
+        /// Gives the fixed axes new sizes with the same product.
+        reshape(dims: &[u32]) = reshape;
+        /// Repeats the tensor along the axes that it lacks, or has only one of.
+        broadcast(shape: &Shape) = broadcast;
+        /// `len` entries of an axis, from `start` on.
+        slice(axis: i32, start: u32, len: u32) = slice;
+        /// Reorders the fixed axes.
+        permute(order: &[u32]) = permute;
+        /// Sums a fixed axis away.
+        sum_along(axis: i32) = sum_along;
+        /// The mean along a fixed axis.
+        mean_along(axis: i32) = mean_along;
+        /// The greatest value along a fixed axis.
+        max_along(axis: i32) = max_along;
+        /// The index of the greatest value along the last axis.
+        argmax() = argmax;
+        /// The sum over time and batch.
+        sum() = sum_batch;
+        /// The greatest value over time and batch.
+        greatest() = max_batch;
+        /// Brings the last axis to mean 0 and variance 1.
+        layer_norm(epsilon: f32) = layer_norm;
+        /// The logarithm of the softmax along the last axis.
+        log_softmax() = log_softmax;
+        /// Adds a last axis that is 1 at each index.
+        one_hot(classes: u32) = one_hot;
+        /// The first step of a sequence.
+        first() = first;
+        /// The last step of a sequence.
+        last() = last;
+        /// The sum of a sequence's steps.
+        sum_time() = sum_time;
+    }
+
+    combine! {
+        /// The lesser.
+        min(other);
+        /// The greater.
+        max(other);
+        /// 1 where this is less, else 0.
+        less(other);
+        /// 1 where this is no greater, else 0.
+        less_equal(other);
+        /// 1 where they are equal, else 0.
+        equal(other);
+        /// `then` where this is not zero, else `otherwise`.
+        select(then, otherwise);
+        /// Keeps values within bounds.
+        clamp(low, high);
+        /// The gradient of this scalar at a tensor.
+        grad(at);
+        /// The entry of the last axis at each index.
+        take(index);
+        /// The row of this `[classes, features]` table at each index.
+        embedding(index);
+    }
+
+    /// x².
+    #[must_use]
+    #[track_caller]
+    pub fn square(self) -> Self {
+        self * self
+    }
+
+    /// Joins the fixed axes into one.
+    #[must_use]
+    #[track_caller]
+    pub fn flatten(self) -> Self {
+        self.reshape(&[self.shape().dims.iter().product()])
+    }
+
+    /// The mean over time and batch.
+    #[must_use]
+    #[track_caller]
+    pub fn mean(self) -> Self {
+        recorded(tensors::mean_batch(self.0, None))
+    }
+
+    /// The mean over the rows where `mask` is not zero.
+    #[must_use]
+    #[track_caller]
+    pub fn mean_where(self, mask: Self) -> Self {
+        recorded(tensors::mean_batch(self.0, Some(mask.0)))
+    }
+
+    /// The variance over time and batch, about their mean.
+    #[must_use]
+    #[track_caller]
+    pub fn variance(self) -> Self {
+        (self - self.mean()).square().mean()
+    }
+
+    /// `self · weight + bias`, for a weight of `[inputs, outputs]`.
+    #[must_use]
+    #[track_caller]
+    pub fn linear(self, weight: Self, bias: Option<Self>) -> Self {
+        recorded(tensors::linear(self.0, weight.0, bias.map(|bias| bias.0)))
+    }
+
+    /// Convolves `[height, width, inputs]` with a weight of `[rows, columns, inputs, outputs]`.
+    #[must_use]
+    #[track_caller]
+    pub fn conv2d(self, weight: Self, bias: Option<Self>, stride: (u32, u32), padding: (u32, u32)) -> Self {
+        recorded(tensors::conv2d(self.0, weight.0, bias.map(|bias| bias.0), stride, padding))
+    }
+
+    /// `y[t] = x[t] + decay[t] · y[t + 1]`: the discounted sum of what is to come.
+    #[must_use]
+    #[track_caller]
+    pub fn accumulate_future(self, decay: impl Into<Self>) -> Self {
+        recorded(tensors::accumulate(self.0, decay.into().0, true))
+    }
+
+    /// `y[t] = x[t] + decay[t] · y[t − 1]`: the discounted sum of what has been.
+    #[must_use]
+    #[track_caller]
+    pub fn accumulate_past(self, decay: impl Into<Self>) -> Self {
+        recorded(tensors::accumulate(self.0, decay.into().0, false))
+    }
+
+    /// Each step's successor; zero at the last.
+    #[must_use]
+    #[track_caller]
+    pub fn following(self) -> Self {
+        recorded(tensors::shift(self.0, true))
+    }
+
+    /// Each step's predecessor; zero at the first.
+    #[must_use]
+    #[track_caller]
+    pub fn preceding(self) -> Self {
+        recorded(tensors::shift(self.0, false))
+    }
+}
+
+macro_rules! operators {
+    ($($trait:ident $method:ident),*) => {$(
+        impl<T: Into<Tensor>> $trait<T> for Tensor {
+            type Output = Self;
+
+            #[track_caller]
+            fn $method(self, other: T) -> Self {
+                recorded(tensors::$method(self.0, other.into().0))
+            }
+        }
+
+        impl $trait<Tensor> for f64 {
+            type Output = Tensor;
+
+            #[track_caller]
+            fn $method(self, other: Tensor) -> Tensor {
+                Tensor::from(self).$method(other)
+            }
+        }
+    )*};
+}
+
+operators!(Add add, Sub sub, Mul mul, Div div);
+
+impl Neg for Tensor {
+    type Output = Self;
+
+    #[track_caller]
+    fn neg(self) -> Self {
+        recorded(tensors::neg(self.0))
+    }
+}
