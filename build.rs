@@ -1,1 +1,94 @@
-fn main() {}
+//! Builds `plugins/` for WebAssembly, and writes the list of components that the binary embeds.
+
+use std::error::Error;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::{env, fs};
+
+type Result<T> = std::result::Result<T, Box<dyn Error>>;
+
+/// The first gives components. The second, for toolchains without it, gives modules that must be wrapped.
+const TARGETS: [&str; 2] = ["wasm32-wasip2", "wasm32-unknown-unknown"];
+const EMBEDDED: [&str; 3] = ["envs", "policies", "algorithms"];
+
+fn main() {
+    if let Err(error) = build() {
+        println!("cargo::error={error}");
+    }
+}
+
+fn build() -> Result<()> {
+    for input in ["Cargo.toml", "Cargo.lock", "sdk/rust/Cargo.toml", "sdk/rust/src", "recipes", "probes", "../wit"] {
+        println!("cargo::rerun-if-changed=plugins/{input}");
+    }
+    let plugins = Path::new(&env::var("CARGO_MANIFEST_DIR")?).join("plugins");
+    let out = PathBuf::from(env::var("OUT_DIR")?);
+    let built = compile(&plugins, &out)?;
+
+    let mut components = String::new();
+    for folder in EMBEDDED.into_iter().chain(["probes"]) {
+        println!("cargo::rerun-if-changed=plugins/{folder}");
+        for (name, _) in entries(&plugins.join(folder))? {
+            let path = out.join(format!("{name}.wasm"));
+            fs::write(&path, component(fs::read(built.join(format!("{}.wasm", name.replace('-', "_"))))?)?)?;
+            if EMBEDDED.contains(&folder) {
+                components += &format!("({name:?}, include_bytes!({path:?})),");
+            }
+        }
+    }
+    let mut recipes = String::new();
+    for (name, path) in entries(&plugins.join("recipes"))? {
+        recipes += &format!("({name:?}, include_str!({path:?})),");
+    }
+    fs::write(out.join("builtins.rs"), format!("Builtins {{ plugins: &[{components}], recipes: &[{recipes}] }}"))?;
+    println!("cargo::rustc-env=SANDLOT_COMPONENTS={}", out.display());
+    Ok(())
+}
+
+/// Returns the folder that holds the results.
+fn compile(plugins: &Path, out: &Path) -> Result<PathBuf> {
+    let target = TARGETS.into_iter().find(|target| installed(target));
+    let target = target.ok_or("Rust's WebAssembly target is missing: run `rustup target add wasm32-wasip2`")?;
+    // Beside the profile's `build` folder, so that `cargo build` and `cargo clippy` share the work.
+    let target_dir = out.ancestors().nth(3).unwrap_or(out).join("plugins");
+    let mut cargo = Command::new(env::var("CARGO")?);
+    cargo
+        .current_dir(plugins)
+        .args(["build", "--release", "--locked", "--target", target, "--target-dir"])
+        .arg(&target_dir);
+    for (name, _) in env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, value))) {
+        if name.starts_with("CARGO_PROFILE_") || name.ends_with("RUSTFLAGS") || name == "RUSTC_WORKSPACE_WRAPPER" {
+            cargo.env_remove(name);
+        }
+    }
+    // An empty list also overrides the rustflags of any config file.
+    if !cargo.env("CARGO_ENCODED_RUSTFLAGS", "").status()?.success() {
+        return Err("the built-in plugins did not build; `cargo build -vv` shows why".into());
+    }
+    Ok(target_dir.join(target).join("release"))
+}
+
+fn installed(target: &str) -> bool {
+    let mut rustc = Command::new(env::var_os("RUSTC").unwrap_or("rustc".into()));
+    let answer = rustc.args(["--print", "target-libdir", "--target", target]).output();
+    answer.is_ok_and(|answer| Path::new(String::from_utf8_lossy(&answer.stdout).trim()).is_dir())
+}
+
+fn component(wasm: Vec<u8>) -> Result<Vec<u8>> {
+    if !wasm.starts_with(b"\0asm\x01\0\0\0") {
+        return Ok(wasm);
+    }
+    Ok(wit_component::ComponentEncoder::default().validate(true).module(&wasm)?.encode()?)
+}
+
+/// The names, without extensions, and the paths of what a folder holds, in order.
+fn entries(folder: &Path) -> Result<Vec<(String, PathBuf)>> {
+    let mut entries = Vec::new();
+    for entry in fs::read_dir(folder)? {
+        let path = entry?.path();
+        let name = path.file_stem().and_then(|name| name.to_str()).filter(|name| !name.starts_with('.'));
+        entries.extend(name.map(|name| (name.to_owned(), path.clone())));
+    }
+    entries.sort();
+    Ok(entries)
+}

@@ -1,1 +1,51 @@
-//! x
+//! Commands, config and progress.
+
+mod args;
+mod commands;
+mod config;
+mod console;
+mod device;
+mod progress;
+mod registry;
+mod signals;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+pub use config::Config;
+pub use registry::{Builtins, Registry};
+use sandlot_sandbox::Error;
+
+/// Why a command did not finish.
+enum Exit {
+    /// The command, the config or a plugin was refused before anything started.
+    Refused(Error),
+    /// The run failed.
+    Failed(Error),
+    /// This signal stopped it.
+    Signal(u8),
+    /// Whoever read the output has stopped reading.
+    Unread,
+}
+
+impl From<Error> for Exit {
+    fn from(error: Error) -> Self {
+        Self::Refused(error)
+    }
+}
+
+type Outcome = Result<(), Exit>;
+
+/// Runs the command that the process was started with.
+pub fn main(builtins: &Builtins) -> ExitCode {
+    let args = args::Args::parse();
+    console::start(args.verbose);
+    let (status, error) = match commands::run(args, builtins) {
+        Ok(()) | Err(Exit::Unread) => (0, None),
+        Err(Exit::Failed(error)) => (1, Some(error)),
+        Err(Exit::Refused(error)) => (2, Some(error)),
+        Err(Exit::Signal(number)) => (128 + number, None),
+    };
+    error.iter().for_each(console::report);
+    ExitCode::from(status)
+}

@@ -1,1 +1,36 @@
-//! x
+//! Loads plugins, and runs them within limits.
+//!
+//! Nothing that a plugin says or delivers leaves this crate unchecked, and every call into one has a deadline.
+
+mod algorithm;
+mod bindings;
+mod cache;
+mod choice;
+mod description;
+mod environments;
+mod error;
+mod instance;
+mod learner;
+mod options;
+mod output;
+mod plugin;
+mod record;
+mod results;
+mod runtime;
+mod scripted;
+mod spec;
+mod wasi;
+
+pub use algorithm::{Algorithm, Data, Policies, Recording};
+pub use choice::{Choice, Schedule};
+pub use description::{Description, Kind};
+pub use environments::Environments;
+pub use error::{Error, Result};
+pub use learner::Steering;
+pub use options::{OptionSpec, OptionType, parse_count, same_name};
+pub use plugin::Plugin;
+pub use record::{Columns, LiveVariable};
+pub use results::Results;
+pub use runtime::{Limits, Runtime, Sandbox};
+pub use scripted::ScriptedPolicy;
+pub use spec::{Part, Space, Spec};

@@ -88,6 +88,7 @@ pub struct Engine {
     outputs: Vec<Column>,
     state_len: usize,
     state_read: Vec<Range<usize>>,
+    pools_rows: bool,
 }
 
 impl Engine {
@@ -129,8 +130,10 @@ impl Engine {
         let bytes = columns().map(|(_, spec)| spec.row_bytes()).sum::<usize>().saturating_mul(rows);
         within(bytes, graph.limits.bytes, || format!("the size in bytes of a batch of {rows} steps"))?;
         let table = Table::new(columns(), time, batch);
-        let state_read =
-            merge(plans.iter().flat_map(|plan| &plan.buffers).filter_map(|b| b.state.map(|at| at..at + b.width)));
+        let state_read = merge_ranges(
+            plans.iter().flat_map(|plan| &plan.buffers).filter_map(|b| b.state.map(|at| at..at + b.width)),
+        );
+        let pools_rows = plans.iter().flat_map(Plan::steps).any(|step| step.total().is_some());
         let backend: Box<dyn Backend> = match device {
             Device::Cpu(team) => Box::new(CpuBackend::new(team.clone(), graph, plans, &table)?),
             Device::Gpu(gpu) => Box::new(GpuBackend::new(gpu.clone(), graph, &plans, &table)?),
@@ -144,6 +147,7 @@ impl Engine {
             outputs: Vec::from_iter(outputs),
             state_len: graph.state_len(),
             state_read,
+            pools_rows,
         })
     }
 
@@ -165,6 +169,11 @@ impl Engine {
     /// The parts of the state that the programs read.
     pub fn state_read(&self) -> &[Range<usize>] {
         &self.state_read
+    }
+
+    /// Whether any program reduces over the batch, so that its rows depend on each other.
+    pub fn pools_rows(&self) -> bool {
+        self.pools_rows
     }
 
     /// Sends the input columns to the device.
@@ -240,8 +249,8 @@ impl<'a> TableMut<'a> {
     }
 }
 
-/// Sorts ranges, and joins those that touch.
-fn merge(ranges: impl Iterator<Item = Range<usize>>) -> Vec<Range<usize>> {
+/// Sorts ranges of the state, and joins those that touch.
+pub fn merge_ranges(ranges: impl Iterator<Item = Range<usize>>) -> Vec<Range<usize>> {
     let mut ranges: Vec<_> = ranges.collect();
     ranges.sort_by_key(|range| range.start);
     ranges.dedup_by(|next, last| {

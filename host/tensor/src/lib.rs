@@ -18,7 +18,7 @@ mod shape;
 mod table;
 
 pub use cpu::{Team, instruction_set};
-pub use engine::{Device, Engine, Pass, TableMut, Workload};
+pub use engine::{Device, Engine, Pass, TableMut, Workload, merge_ranges};
 pub use error::{Error, Result};
 pub use gpu::{AdapterInfo, Gpu, GpuLimits, adapters};
 pub use graph::{

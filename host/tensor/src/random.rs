@@ -38,12 +38,9 @@ impl Key {
         (-2.0 * self.uniform(row, 0).ln()).sqrt() * (std::f32::consts::TAU * self.uniform(row, 1)).cos()
     }
 
-    /// Where this key's shuffle of `0..count` sends `index`. No table is needed, so a shader can ask too.
-    pub(crate) fn shuffle(self, index: u32, count: u32) -> u32 {
-        self.settle(self.scramble(index, shuffle_bits(count)), count)
-    }
-
     /// Walks a scrambled index along its cycle until it is in range, which keeps the map one to one.
+    ///
+    /// Together they shuffle without a table, so a shader can do it too.
     #[inline(always)]
     pub(crate) fn settle(self, mut index: u32, count: u32) -> u32 {
         while index >= count {
@@ -110,6 +107,10 @@ fn threefry(key: [u32; 2], counter: [u32; 2]) -> [u32; 2] {
 mod tests {
     use super::*;
 
+    fn shuffle(key: Key, index: u32, count: u32) -> u32 {
+        key.settle(key.scramble(index, shuffle_bits(count)), count)
+    }
+
     #[test]
     fn threefry_gives_the_published_answers() {
         assert_eq!(threefry([0, 0], [0, 0]), [0x6b20_0159, 0x99ba_4efe]);
@@ -119,7 +120,7 @@ mod tests {
     #[test]
     fn a_shuffle_is_a_permutation() {
         for count in [1, 2, 3, 16, 17, 100, 1000, 4097] {
-            let mut places: Vec<_> = (0..count).map(|index| Key::new(7).at(1).shuffle(index, count)).collect();
+            let mut places: Vec<_> = (0..count).map(|index| shuffle(Key::new(7).at(1), index, count)).collect();
             places.sort_unstable();
             assert!(places.into_iter().eq(0..count));
         }
@@ -130,7 +131,7 @@ mod tests {
         let mut seen = [[0u32; 10]; 10];
         for trial in 0..90_000 {
             let key = Key::new(1).at(trial);
-            seen[key.shuffle(0, 10) as usize][key.shuffle(1, 10) as usize] += 1;
+            seen[shuffle(key, 0, 10) as usize][shuffle(key, 1, 10) as usize] += 1;
         }
         for (first, row) in seen.iter().enumerate() {
             for (second, &count) in row.iter().enumerate() {

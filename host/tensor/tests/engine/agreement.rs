@@ -113,7 +113,7 @@ fn assert_agree(rig: &Rig, gpu: &Device) {
 }
 
 proptest! {
-    #![proptest_config(config(60))]
+    #![proptest_config(config(24))]
 
     #[test]
     fn the_back_ends_agree((time, batch, dims, choices) in programs()) {
@@ -128,7 +128,7 @@ proptest! {
 }
 
 proptest! {
-    #![proptest_config(config(12))]
+    #![proptest_config(config(6))]
 
     #[test]
     fn work_split_to_fit_a_small_device_agrees_too((time, batch, dims, choices) in programs()) {

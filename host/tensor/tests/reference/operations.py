@@ -41,7 +41,7 @@ def index(x: Tensor) -> Tensor:
 
 
 def masked(logits: Tensor) -> Categorical:
-    return Categorical(logits=logits.masked_fill(torch.tensor([False, False, False, True]), -torch.inf))
+    return Categorical(logits=logits.masked_fill(torch.tensor([False, False, False, True]), -1e9))
 
 
 def slope(x: Tensor, w: Tensor) -> Tensor:
@@ -170,7 +170,7 @@ def main() -> None:
     torch.manual_seed(0)
     answers: dict[str, object] = {"optimizers": {name: descend(make) for name, make in OPTIMIZERS.items()}}
     answers |= {name: ask(*case) for name, case in CASES.items()}
-    lines = [f'"{name}":{json.dumps(answer, separators=(",", ":"))}' for name, answer in answers.items()]
+    lines = [f'"{name}":{json.dumps(answer, separators=(",", ":"), allow_nan=False)}' for name, answer in answers.items()]
     Path(__file__).with_suffix(".json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
 
 

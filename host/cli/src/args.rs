@@ -1,0 +1,146 @@
+//! The command line. Its doc comments are the help text.
+
+use std::path::PathBuf;
+
+use clap::{ArgAction, Parser, Subcommand};
+
+/// Reinforcement learning with sandboxed WebAssembly plugins
+#[derive(Parser)]
+#[command(name = "sandlot", version, after_help = "Start with `sandlot train cartpole-ppo`, or `sandlot list`.")]
+pub struct Args {
+    #[command(subcommand)]
+    pub command: Command,
+    /// Print the result as one JSON object
+    #[arg(long, global = true)]
+    pub json: bool,
+    /// Log the time of each stage; twice, of each program too
+    #[arg(long, short, global = true, action = ArgAction::Count)]
+    pub verbose: u8,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Train an agent
+    Train(Train),
+    /// Go on with a run from its last whole checkpoint
+    Resume(Resume),
+    /// Play episodes with a trained agent or a scripted policy
+    Eval(Eval),
+    /// List the recipes and plugins
+    List,
+    /// Show a recipe's TOML, or a plugin's options, spaces and imports
+    Show(Show),
+    /// List the devices that can learn
+    Devices,
+    /// Step one environment, and print a JSON line for each step
+    Trace(Trace),
+}
+
+#[derive(clap::Args)]
+pub struct Overrides {
+    /// Set a config key, such as `algorithm.lr=1e-4`; may be repeated
+    #[arg(long, value_name = "KEY=VALUE")]
+    pub set: Vec<String>,
+}
+
+#[derive(clap::Args)]
+pub struct Train {
+    /// A built-in recipe, or the path of a TOML file
+    pub recipe: Option<String>,
+    /// The environment: a built-in's name, or the path of a .wasm file
+    #[arg(long)]
+    pub env: Option<String>,
+    /// The policy, likewise [default: mlp]
+    #[arg(long)]
+    pub policy: Option<String>,
+    /// The algorithm, likewise [default: ppo]
+    #[arg(long)]
+    pub algorithm: Option<String>,
+    #[command(flatten)]
+    pub overrides: Overrides,
+    /// The root of all randomness
+    #[arg(long)]
+    pub seed: Option<String>,
+    /// The environment steps to take, such as 2M
+    #[arg(long)]
+    pub steps: Option<String>,
+    /// auto, cpu, gpu or gpu:N
+    #[arg(long)]
+    pub device: Option<String>,
+    /// The run's folder [default: runs/NAME]
+    #[arg(long, value_name = "DIR")]
+    pub out: Option<PathBuf>,
+    /// Start from this run's weights and normalisers: DIR, DIR@best or DIR@STEP
+    #[arg(long, value_name = "DIR")]
+    pub init: Option<String>,
+}
+
+#[derive(clap::Args)]
+pub struct Resume {
+    /// The run's folder
+    #[arg(value_name = "DIR")]
+    pub run: PathBuf,
+    /// The new total of steps
+    #[arg(long)]
+    pub steps: Option<String>,
+    /// auto, cpu, gpu or gpu:N
+    #[arg(long)]
+    pub device: Option<String>,
+    #[command(flatten)]
+    pub overrides: Overrides,
+}
+
+#[derive(clap::Args)]
+pub struct Eval {
+    /// The run: DIR for its last checkpoint, DIR@best or DIR@STEP
+    #[arg(value_name = "DIR", required_unless_present = "policy")]
+    pub run: Option<String>,
+    /// The environment, in place of the run's
+    #[arg(long)]
+    pub env: Option<String>,
+    /// A scripted policy to play in place of a run: a built-in's name, or the path of a .wasm file
+    #[arg(long, conflicts_with = "run", requires = "env")]
+    pub policy: Option<String>,
+    /// The episodes to play [default: 100]
+    #[arg(long)]
+    pub episodes: Option<String>,
+    /// Chooses the episodes [default: the run's]
+    #[arg(long)]
+    pub seed: Option<String>,
+    /// Draw actions as in training, rather than take the best
+    #[arg(long)]
+    pub explore: bool,
+    #[command(flatten)]
+    pub overrides: Overrides,
+}
+
+#[derive(clap::Args)]
+pub struct Show {
+    /// A recipe's or a plugin's name, or the path of a .toml or a .wasm file
+    #[arg(value_name = "NAME|FILE")]
+    pub name: String,
+    #[command(flatten)]
+    pub overrides: Overrides,
+}
+
+#[derive(clap::Args)]
+pub struct Trace {
+    /// A built-in's name, or the path of a .wasm file
+    pub env: String,
+    /// The steps to take [default: 100, or one for each line of --actions]
+    #[arg(long, value_parser = count)]
+    pub steps: Option<u64>,
+    /// Chooses the episodes and the random actions
+    #[arg(long, value_parser = count, default_value = "1")]
+    pub seed: u64,
+    /// Take these actions, a JSON line each, rather than random ones
+    #[arg(long, value_name = "FILE")]
+    pub actions: Option<PathBuf>,
+    #[command(flatten)]
+    pub overrides: Overrides,
+}
+
+pub fn count(text: &str) -> Result<u64, String> {
+    let count = sandlot_sandbox::parse_count(text).and_then(|count| count.try_into().ok());
+    count.ok_or_else(|| "it takes a whole number from 0 up, such as 500 or 2k".into())
+}

@@ -1,0 +1,107 @@
+//! `eval`.
+
+use std::sync::atomic::AtomicBool;
+
+use sandlot_sandbox::Result;
+use sandlot_tensor::random::Key;
+use sandlot_train::{Checkpoints, Evaluator, Settings, Which};
+use serde_json::{Map, Value, json};
+
+use super::checkpoint_of;
+use crate::args::Eval;
+use crate::config::{Config, Resolver};
+use crate::console::{print, score};
+use crate::registry::Registry;
+use crate::{Exit, Outcome};
+
+/// An agent that is ready to play.
+struct Player {
+    evaluator: Evaluator,
+    settings: Settings,
+    /// The variables and the step of its checkpoint, if it has one.
+    checkpoint: Option<(Vec<f32>, u64)>,
+}
+
+pub fn run(args: &Eval, registry: &Registry, json: bool) -> Outcome {
+    let run = args.run.as_deref().map(checkpoint_of).transpose()?;
+    let mut config = run.as_ref().map_or(Ok(Config::default()), |(folder, _)| Config::of_run(folder))?;
+    config.flag("eval.episodes", Some("100"))?;
+    config.flag("env.plugin", args.env.as_deref())?;
+    config.flag("policy.plugin", args.policy.as_deref())?;
+    config.set(&args.overrides.set)?;
+    config.flag("eval.episodes", args.episodes.as_deref())?;
+    config.flag("run.seed", args.seed.as_deref())?;
+    let player = match run {
+        Some((folder, which)) => trained(&config, registry, &Checkpoints::of(&folder), which, args.explore),
+        None => scripted(&config, registry, args.explore),
+    };
+    let Player { mut evaluator, settings, checkpoint } = player.map_err(|error| config.locate(error))?;
+
+    let (state, step) = checkpoint.as_ref().map_or((&[][..], 0), |(state, step)| (state, *step));
+    let found = evaluator.run(state, step, settings.eval.max_length, &AtomicBool::new(false)).map_err(Exit::Failed)?;
+    let found = found.expect("nothing asked it to stop");
+    if found.unfinished > 0 {
+        tracing::warn!(
+            "{} episodes were given up after `eval.max_length`, {} steps",
+            found.unfinished,
+            settings.eval.max_length
+        );
+    }
+    if json {
+        return print(json!({
+            "episodes": found.episodes,
+            "mean_return": found.mean_return,
+            "std_return": found.std_return,
+            "mean_length": found.mean_length,
+            "unfinished": found.unfinished,
+            "metrics": found.metrics.into_iter().map(|(name, mean)| (name, mean.into())).collect::<Map<_, Value>>(),
+            "step": checkpoint.map(|(_, step)| step),
+        }));
+    }
+    let (mean, spread) = (score(found.mean_return), score(found.std_return));
+    let source = checkpoint.map(|(_, step)| format!(", from the checkpoint at step {step}")).unwrap_or_default();
+    print(format_args!(
+        "return {mean} ± {spread}, length {:.1}, over {} episodes{source}",
+        found.mean_length, found.episodes
+    ))?;
+    found.metrics.iter().try_for_each(|(name, mean)| print(format_args!("{name} {}", score(*mean))))
+}
+
+fn key(settings: &Settings) -> Key {
+    Key::new(settings.run.seed).named("eval")
+}
+
+fn trained(
+    config: &Config,
+    registry: &Registry,
+    checkpoints: &Checkpoints,
+    which: Which,
+    exploring: bool,
+) -> Result<Player> {
+    let (job, checkpoint) = (config.job(registry)?, checkpoints.load(which)?);
+    let ((_, recording), step) = (job.record()?, checkpoint.progress.step);
+    let mut state = recording.graph.initial_state(job.key("weights"));
+    checkpoint.load_variables(&recording.graph, &mut state)?;
+    for live in &recording.live {
+        state[recording.graph.info(live.variable)?.range.start] = live.schedule.at(step) as f32;
+    }
+    let settings = job.settings;
+    let evaluator = Evaluator::recorded(
+        &job.sandbox,
+        &job.eval_env,
+        &recording,
+        key(&settings),
+        settings.eval.episodes,
+        exploring,
+    )?;
+    Ok(Player { evaluator, settings, checkpoint: Some((state, step)) })
+}
+
+fn scripted(config: &Config, registry: &Registry, exploring: bool) -> Result<Player> {
+    let used = ["env", "policy", "limits", "run.seed", "eval.episodes", "eval.max_length", "eval.env"];
+    let mut resolver = Resolver::only(config, registry, "eval --policy", &used)?;
+    let ((_, world), policy) = (resolver.worlds()?, resolver.scripted_policy()?);
+    let Resolver { settings, sandbox, .. } = resolver;
+    let evaluator = Evaluator::scripted(&sandbox, &world, &policy, key(&settings), settings.eval.episodes, exploring)?;
+    Ok(Player { evaluator, settings, checkpoint: None })
+}

@@ -1,0 +1,44 @@
+//! One module for each command.
+
+mod devices;
+mod eval;
+mod list;
+mod show;
+mod trace;
+mod train;
+
+use std::path::{Path, PathBuf};
+
+use sandlot_sandbox::{Error, Result};
+use sandlot_train::Which;
+
+use crate::Outcome;
+use crate::args::{Args, Command, count};
+use crate::registry::{Builtins, Registry};
+
+pub fn run(Args { command, json, .. }: Args, builtins: &Builtins) -> Outcome {
+    let registry = &Registry::new(builtins)?;
+    match command {
+        Command::Train(args) => train::train(&args, registry, json),
+        Command::Resume(args) => train::resume(&args, registry, json),
+        Command::Eval(args) => eval::run(&args, registry, json),
+        Command::List => list::run(registry, json),
+        Command::Show(args) => show::run(&args, registry, json),
+        Command::Devices => devices::run(json),
+        Command::Trace(args) => trace::run(&args, registry),
+    }
+}
+
+/// Reads `DIR`, `DIR@best` or `DIR@STEP`. A folder whose own name has an `@` is taken as it is.
+fn checkpoint_of(text: &str) -> Result<(PathBuf, Which)> {
+    let (run, which) = match text.rsplit_once('@').filter(|_| !Path::new(text).exists()) {
+        None => (text, Which::Last),
+        Some((run, which)) if which.eq_ignore_ascii_case("best") => (run, Which::Best),
+        Some((run, step)) => {
+            let unknown =
+                |_| Error::new(format!("`@{step}` names no checkpoint")).help("use `@best`, or `@` and a step");
+            (run, Which::Step(count(step).map_err(unknown)?))
+        }
+    };
+    Ok((run.into(), which))
+}

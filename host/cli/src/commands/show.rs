@@ -1,0 +1,85 @@
+//! `show`.
+
+use std::path::Path;
+
+use sandlot_sandbox::{Error, Kind, Limits, OptionSpec, Part, Plugin, Result, Spec};
+use serde_json::json;
+
+use crate::Outcome;
+use crate::args::Show;
+use crate::config::{Config, Resolved, Resolver, Spelling};
+use crate::console::{did_you_mean, print};
+use crate::registry::{Registry, is_path};
+
+pub fn run(Show { name, overrides }: &Show, registry: &Registry, json: bool) -> Outcome {
+    let builtins = &registry.builtins;
+    let recipe = builtins.recipe(name);
+    if recipe.is_some() || name.to_ascii_lowercase().ends_with(".toml") {
+        let text = match recipe {
+            Some((_, text)) if overrides.set.is_empty() => text.into(),
+            _ => {
+                let mut config = Config::recipe(builtins, name)?;
+                config.set(&overrides.set)?;
+                Resolved(&config.job(registry)?, Spelling::Named).to_string()
+            }
+        };
+        return if json { print(json!({ "name": name, "toml": text })) } else { print(text.trim_end()) };
+    }
+    if builtins.plugin(name).is_none() && !is_path(name) && !Path::new(name).is_file() {
+        let names =
+            builtins.recipes.iter().map(|(name, _)| *name).chain(builtins.plugins.iter().map(|(name, _)| *name));
+        let help = format!("{}`sandlot list` shows them all", did_you_mean(name, names));
+        return Err(Error::new(format!("there is no recipe or plugin `{name}`")).help(help).into());
+    }
+
+    let plugin = registry.plugin(&registry.sandbox(Limits::default()), name, Path::new(""))?;
+    let spec = spec(&plugin, name, &overrides.set, registry)?;
+    if json {
+        let mut shown = json!(plugin.description);
+        (shown["sha256"], shown["imports"]) = (json!(plugin.hash), json!(plugin.imports()));
+        shown["spec"] = spec.map(|spec| spec.json).unwrap_or_default();
+        return print(shown);
+    }
+    let about = &plugin.description;
+    print(format_args!("{} {} ({}): {}", about.name, about.version, about.kind, about.summary))?;
+    section("Abilities", (!about.abilities.is_empty()).then(|| about.abilities.join(", ")))?;
+    section("Options", about.options.iter().map(describe_option))?;
+    if let Some(spec) = spec {
+        section("Observation", spec.observation.iter().map(describe_part))?;
+        section("Action", spec.action.iter().map(describe_part))?;
+        section("Metrics", spec.metrics)?;
+    }
+    section("Imports", plugin.imports())
+}
+
+/// An environment's spec, unless that needs options that have not been set.
+fn spec(plugin: &Plugin, name: &str, assignments: &[String], registry: &Registry) -> Result<Option<Spec>> {
+    let is_env = plugin.description.kind == Kind::Environment;
+    if assignments.is_empty() && (!is_env || plugin.description.options.iter().any(|option| option.default.is_null())) {
+        return Ok(None);
+    }
+    let mut config = Config::default();
+    config.flag("env.plugin", is_env.then_some(name))?;
+    config.set(assignments)?;
+    let worlds = Resolver::only(&config, registry, "show", if is_env { &["env", "limits"] } else { &[] })?.worlds();
+    Ok(Some(Spec::clone(&worlds.map_err(|error| config.locate(error))?.0.spec)))
+}
+
+fn section(title: &str, lines: impl IntoIterator<Item = String>) -> Outcome {
+    let text: String = lines.into_iter().map(|line| format!("\n  {line}")).collect();
+    if text.is_empty() { Ok(()) } else { print(format_args!("\n{title}{text}")) }
+}
+
+fn describe_option(option: &OptionSpec) -> String {
+    let default = if option.default.is_null() { " (required)".into() } else { format!(" = {}", option.default) };
+    let others: String =
+        option.default_if.iter().map(|(need, value)| format!(", or {value} for {need} actions")).collect();
+    let only = option.only_if.as_ref().map(|need| format!(", for {need} actions only")).unwrap_or_default();
+    format!("{}{default}{others}\n      {}\n      Takes {}{only}.", option.name, option.help, option.expects())
+}
+
+fn describe_part(part: &Part) -> String {
+    let remark =
+        [(part.masked, "; masked"), (part.critic_only, "; for critics only")].into_iter().find(|(applies, _)| *applies);
+    format!("{}: {}{}", part.name, part.space, remark.map_or("", |(_, remark)| remark))
+}

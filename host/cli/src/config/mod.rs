@@ -1,0 +1,83 @@
+//! From files and flags to a job. Every key is either used or refused.
+
+mod resolve;
+mod settings;
+mod text;
+mod tree;
+mod write;
+
+use std::path::Path;
+
+use sandlot_sandbox::{Error, Result};
+use sandlot_train::{Job, RunFolder, read_file};
+
+pub(crate) use self::resolve::Resolver;
+pub(crate) use self::text::read_text;
+use self::tree::{Origin, Table};
+pub(crate) use self::write::{Resolved, Spelling};
+use crate::console::did_you_mean;
+use crate::registry::{Builtins, Registry, is_path};
+
+/// A config with its overrides, not yet checked.
+#[derive(Debug, Default)]
+pub struct Config(Table);
+
+impl Config {
+    /// A built-in recipe, or the user's own file.
+    pub(crate) fn recipe(builtins: &Builtins, name: &str) -> Result<Self> {
+        if let Some((name, text)) = builtins.recipe(name) {
+            return Table::parse(text, name, Origin::User(Default::default())).map(Self);
+        }
+        let path = Path::new(name);
+        if builtins.plugin(name).is_some() || name.ends_with(".wasm") {
+            let help = format!("to train in an environment with the defaults, use `--env {name}`");
+            return Err(Error::new(format!("`{name}` is a plugin, not a recipe")).help(help));
+        }
+        if !is_path(name) && !path.exists() {
+            let hint = did_you_mean(name, builtins.recipes.iter().map(|(name, _)| *name));
+            return Err(
+                Error::new(format!("there is no recipe `{name}`")).help(format!("{hint}`sandlot list` shows them all"))
+            );
+        }
+        Table::parse(&read_text(path)?, name, Origin::User(path.parent().unwrap_or(path).into())).map(Self)
+    }
+
+    /// The config of a run, which may be a stranger's.
+    pub(crate) fn of_run(run: &Path) -> Result<Self> {
+        let path = run.join(RunFolder::CONFIG);
+        if !path.exists() {
+            return Err(Error::new(format!("{} holds no run: it has no {}", run.display(), RunFolder::CONFIG)));
+        }
+        Table::parse(&text::decode(&path, read_file(&path))?, &path.to_string_lossy(), Origin::Run(run.into()))
+            .map(Self)
+    }
+
+    /// Applies each `KEY=VALUE` of `--set`.
+    pub fn set(&mut self, assignments: &[impl AsRef<str>]) -> Result<()> {
+        assignments.iter().map(AsRef::as_ref).try_for_each(|assignment| {
+            let place = format!("--set {assignment}");
+            let malformed =
+                || Error::new("`--set` takes KEY=VALUE").at(&place).help("for example, `--set algorithm.lr=1e-4`");
+            let (key, value) = assignment.split_once('=').ok_or_else(malformed)?;
+            self.0.set(key, value, &place)
+        })
+    }
+
+    /// Applies a flag that stands for a key, if it was given. The flag has the name of the key's last part, or of a
+    /// plugin's table.
+    pub(crate) fn flag(&mut self, key: &str, value: Option<&str>) -> Result<()> {
+        let flag = key.trim_end_matches(".plugin").rsplit('.').next().unwrap_or(key);
+        value.map_or(Ok(()), |value| self.0.set(key, value, &format!("--{flag} {value}")))
+    }
+
+    /// Checks every key, and loads the plugins.
+    pub fn job(&self, registry: &Registry) -> Result<Job> {
+        Resolver::new(self, registry).and_then(Resolver::job).map_err(|error| self.locate(error))
+    }
+
+    /// Gives an error that blames a key the place where that was written.
+    pub(crate) fn locate(&self, error: Error) -> Error {
+        let written = || Some(self.0.place(error.key.as_ref()?)?.to_owned());
+        Error { place: error.place.clone().or_else(written), ..error }
+    }
+}

@@ -1,0 +1,303 @@
+//! Checks each table against the options that the host or a plugin declares, and fills in the defaults.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::sync::Arc;
+
+use sandlot_sandbox::{
+    Choice, Error, Kind, Limits, OptionSpec, OptionType, Plugin, Policies, Result, Sandbox, same_name,
+};
+use sandlot_train::{Job, RunFolder, Settings, World};
+use serde_json::{Map, Value, json};
+
+use super::tree::{Content, Node, Origin, Table};
+use super::{Config, settings};
+use crate::console::did_you_mean;
+use crate::device::Wanted;
+use crate::registry::Registry;
+
+const SECTIONS: [&str; 8] = ["run", "env", "policy", "algorithm", "networks", "eval", "checkpoint", "limits"];
+const DEFAULT_POLICY: &str = "mlp";
+const DEFAULT_ALGORITHM: &str = "ppo";
+const MAX_DEPTH: usize = 8;
+
+/// Takes a config apart, table by table.
+pub struct Resolver<'a> {
+    registry: &'a Registry,
+    /// What has not been used yet.
+    rest: Table,
+    eval_env: Table,
+    /// The abilities that the environment needs, once it is known.
+    needs: Vec<&'static str>,
+    pub settings: Settings,
+    pub sandbox: Sandbox,
+}
+
+impl<'a> Resolver<'a> {
+    /// Reads the host's tables.
+    pub fn new(config: &Config, registry: &'a Registry) -> Result<Self> {
+        let mut rest = config.0.clone();
+        if let Some(node) = rest.0.iter().find(|node| !SECTIONS.iter().any(|section| same_name(section, &node.key))) {
+            return Err(unknown_section(node));
+        }
+        let (mut values, mut eval_env) = (Map::new(), Table::default());
+        for (section, options) in settings::tables() {
+            let mut table = rest.take_table(section)?;
+            match section {
+                "eval" => {
+                    eval_env = table.take_table("env")?;
+                    read_numeric_goal(&mut table);
+                }
+                "limits" => drop_raised_limits(&mut table, &options),
+                _ => {}
+            }
+            let owner = Owner { title: format!("in `[{section}]`"), noun: "key", listed: String::new(), needs: &[] };
+            values.insert(section.into(), owner.values(table, &options)?.into());
+        }
+        let settings: Settings =
+            serde_json::from_value(values.into()).map_err(|error| Error::new(error.to_string()))?;
+        Wanted::parse(&settings.run.device)?;
+        Ok(Self { registry, rest, eval_env, needs: Vec::new(), sandbox: registry.sandbox(settings.limits), settings })
+    }
+
+    /// For a command that uses only these tables and keys.
+    pub fn only(config: &Config, registry: &'a Registry, command: &str, used: &[&str]) -> Result<Self> {
+        let resolver = Self::new(config, registry)?;
+        for section in &config.0.0 {
+            let Content::Table(table) = &section.content else { continue };
+            let unused = |node: &&Node| {
+                !used.iter().any(|used| {
+                    same_name(used, &section.key) || same_name(used, &format!("{}.{}", section.key, node.key))
+                })
+            };
+            if let Some(node) = table.0.iter().find(unused) {
+                return Err(
+                    Error::new(format!("`{}.{}` does not apply to `{command}`", section.key, node.key)).at(&node.place)
+                );
+            }
+        }
+        Ok(resolver)
+    }
+
+    /// Everything that training needs.
+    pub fn job(mut self) -> Result<Job> {
+        let (env, eval_env) = self.worlds()?;
+        self.settings.eval.metric = find_metric(&self.settings.eval.metric, &eval_env)?;
+        if self.settings.eval.stop_at.is_some() && self.settings.eval.every == 0 {
+            return Err(Error::new("`eval.stop_at` needs evaluations, but `eval.every` is 0").key("eval.stop_at"));
+        }
+        let (policy, algorithm) = (self.rest.take_table("policy")?, self.rest.take_table("algorithm")?);
+        let default = self.choose(policy.clone(), "policy", Kind::NetworkPolicy, Some(DEFAULT_POLICY))?;
+        let (mut overrides, mut networks) = (BTreeMap::new(), self.rest.take_table("networks")?);
+        while let Some(name) = networks.0.first().map(|node| node.key.to_ascii_lowercase()) {
+            let table = self.overlay(&policy, &default, networks.take_table(&name)?)?;
+            let choice = self.choose(table, &format!("networks.{name}"), Kind::NetworkPolicy, Some(DEFAULT_POLICY))?;
+            overrides.insert(name, choice);
+        }
+        let algorithm = self.choose(algorithm, "algorithm", Kind::Algorithm, Some(DEFAULT_ALGORITHM))?;
+        Ok(Job {
+            sandbox: self.sandbox,
+            settings: self.settings,
+            env,
+            eval_env,
+            policies: Policies { default, overrides },
+            algorithm,
+        })
+    }
+
+    /// The environment to train in, and the one to evaluate in.
+    pub fn worlds(&mut self) -> Result<(World, World)> {
+        let table = self.rest.take_table("env")?;
+        let env = World::new(&self.sandbox, self.choose(table.clone(), "env", Kind::Environment, None)?)?;
+        let mut eval_env = env.clone();
+        if !self.eval_env.0.is_empty() {
+            let table = self.overlay(&table, &env.choice, self.eval_env.clone())?;
+            eval_env = World::new(&self.sandbox, self.choose(table, "eval.env", Kind::Environment, None)?)?;
+            if (&eval_env.spec.observation, &eval_env.spec.action) != (&env.spec.observation, &env.spec.action) {
+                return Err(Error::new("`[eval.env]` changes the environment's spaces").key("eval.env"));
+            }
+        }
+        self.needs = env.spec.needs();
+        Ok((env, eval_env))
+    }
+
+    /// `[policy]`, for a command that takes a scripted one.
+    pub fn scripted_policy(&mut self) -> Result<Choice> {
+        let table = self.rest.take_table("policy")?;
+        self.choose(table, "policy", Kind::ScriptedPolicy, Some("random"))
+    }
+
+    /// A table of overrides, with the options of `base` that it leaves out, unless it names another plugin.
+    fn overlay(&self, base: &Table, chosen: &Choice, overrides: Table) -> Result<Table> {
+        let named = overrides.get("plugin").map(|node| self.load(node)).transpose()?;
+        let mut table =
+            if named.is_none_or(|plugin| plugin.hash == chosen.plugin.hash) { base.clone() } else { Table::default() };
+        table.merge(overrides);
+        Ok(table)
+    }
+
+    fn choose(&self, mut table: Table, section: &str, kind: Kind, default: Option<&str>) -> Result<Choice> {
+        let named = table.take("plugin")?;
+        let plugin = match (&named, default) {
+            (Some(node), _) => self.load(node)?,
+            (None, Some(name)) => self.registry.plugin(&self.sandbox, name, Path::new(""))?,
+            (None, None) => {
+                let help = "name a recipe, pass `--env NAME`, or write `plugin = \"NAME\"` under `[env]`; `sandlot list` shows the names";
+                return Err(Error::new(format!("no {kind} is given")).key(section).help(help));
+            }
+        };
+        let description = &plugin.description;
+        if description.kind != kind {
+            let error = Error::new(format!(
+                "`{section}.plugin` takes {}, but `{}` is {}",
+                a(kind),
+                description.name,
+                a(description.kind)
+            ));
+            return Err(Error {
+                place: named.map(|node| node.place),
+                ..error.help("`sandlot list` shows the plugins of each kind")
+            });
+        }
+        let (networks, options): (Vec<_>, Vec<_>) =
+            description.options.iter().cloned().partition(|option| option.kind == OptionType::Network);
+        let mut choice = Choice::new(plugin.clone(), section);
+        for option in networks {
+            let inner = format!("{section}.{}", option.name);
+            if inner.matches('.').count() > MAX_DEPTH {
+                return Err(Error::new(format!("sub-networks are nested more than {MAX_DEPTH} deep")).key(inner));
+            }
+            // A plugin's default may name only a built-in, never one of the user's files.
+            let default = option.default.as_str().filter(|name| self.registry.builtins.plugin(name).is_some());
+            choice.networks.insert(
+                option.name.clone(),
+                self.choose(table.take_table(&option.name)?, &inner, Kind::NetworkPolicy, default)?,
+            );
+        }
+        let shown = named
+            .filter(|node| matches!(*node.origin, Origin::User(_)))
+            .and_then(|node| node.value(true).as_str().map(String::from));
+        let listed = format!("`sandlot show {}` lists the options", shown.as_ref().unwrap_or(&description.name));
+        choice.options = Owner { title: format!("for {}", plugin.title()), noun: "option", listed, needs: &self.needs }
+            .values(table, &options)?;
+        match choice.options.iter().find(|(_, value)| value.is_null()) {
+            Some((name, _)) => Err(Error::new(format!("{} needs the option `{name}`", plugin.title()))
+                .key(section)
+                .help(format!("set `{section}.{name}`"))),
+            None => Ok(choice),
+        }
+    }
+
+    fn load(&self, node: &Node) -> Result<Arc<Plugin>> {
+        let load = || {
+            let Value::String(name) = node.value(true) else {
+                return Err(Error::new("`plugin` takes a name or a path, in quotes"));
+            };
+            let stored = matches!(*node.origin, Origin::Run(_));
+            let hash = name.strip_prefix("plugins/").and_then(|file| file.strip_suffix(".wasm"));
+            if stored && !hash.is_some_and(|hash| hash.bytes().all(|byte| byte.is_ascii_hexdigit())) {
+                return Err(Error::new("a run's config may name only the plugins in its own folder")
+                    .help("name another with `--set`"));
+            }
+            let plugin = self.registry.plugin(&self.sandbox, &name, node.origin.folder())?;
+            if stored && RunFolder::plugin_path(&plugin) != name {
+                return Err(Error::new(format!("`{name}` is damaged: it does not have the hash in its name")));
+            }
+            Ok(plugin)
+        };
+        load().map_err(|error| error.at(&node.place))
+    }
+}
+
+/// Whose options a table holds, as errors put it.
+struct Owner<'a> {
+    title: String,
+    noun: &'static str,
+    /// Where to find them listed. If empty, the error lists them itself.
+    listed: String,
+    needs: &'a [&'a str],
+}
+
+impl Owner<'_> {
+    /// The value of each option that applies.
+    fn values(&self, mut table: Table, options: &[OptionSpec]) -> Result<Map<String, Value>> {
+        let Self { title, noun, .. } = self;
+        if let Some(node) = table.0.iter().find(|node| !options.iter().any(|option| same_name(&option.name, &node.key)))
+        {
+            let names: Vec<_> = options.iter().map(|option| option.name.as_str()).collect();
+            let listed =
+                if self.listed.is_empty() { format!("its keys are {}", names.join(", ")) } else { self.listed.clone() };
+            let help = format!("{}{listed}", did_you_mean(&node.key, names));
+            return Err(Error::new(format!("unknown {noun} `{}` {title}", node.key)).at(&node.place).help(help));
+        }
+        let mut values = Map::new();
+        for option in options {
+            let name = &option.name;
+            let unmet = option.only_if.as_deref().filter(|need| !self.needs.contains(need));
+            let value = match (table.take(name)?, unmet) {
+                (None, Some(_)) => continue,
+                (None, None) => option.default_for(self.needs).clone(),
+                (Some(node), Some(need)) => {
+                    let message =
+                        format!("the {noun} `{name}` {title} does not apply: the environment has no {need} actions");
+                    return Err(Error::new(message).at(node.place).help("remove it"));
+                }
+                (Some(node), None) => {
+                    let checked = option.check(&node.value(option.kind == OptionType::String));
+                    checked.map_err(|problem| {
+                        Error::new(format!("the {noun} `{name}` {title} {problem}")).at(node.place)
+                    })?
+                }
+            };
+            values.insert(name.clone(), value);
+        }
+        Ok(values)
+    }
+}
+
+fn a(kind: Kind) -> String {
+    format!("{} {kind}", if matches!(kind, Kind::Environment | Kind::Algorithm) { "an" } else { "a" })
+}
+
+fn unknown_section(node: &Node) -> Error {
+    let home = settings::tables()
+        .into_iter()
+        .find(|(_, options)| options.iter().any(|option| same_name(&option.name, &node.key)));
+    let help = match home {
+        Some((section, _)) => format!("did you mean `{section}.{}`?", node.key),
+        None => format!("{}the tables are {}", did_you_mean(&node.key, SECTIONS), SECTIONS.join(", ")),
+    };
+    Error::new(format!("unknown key `{}`", node.key)).at(&node.place).help(help)
+}
+
+/// `goal = 475` can only mean a score to stop at.
+fn read_numeric_goal(eval: &mut Table) {
+    if let Some(index) = eval.0.iter().position(|node| same_name(&node.key, "goal") && node.value(false).is_number()) {
+        let goal = eval.0.remove(index);
+        eval.merge(Table(vec![Node { key: "stop_at".into(), ..goal }]));
+    }
+}
+
+/// A run folder may be a stranger's, so it can lower a limit but not raise one.
+fn drop_raised_limits(limits: &mut Table, options: &[OptionSpec]) {
+    let defaults = json!(Limits::default());
+    limits.0.retain(|node| {
+        let Some(option) = options.iter().find(|option| same_name(&option.name, &node.key)) else { return true };
+        let (name, value) = (&option.name, option.check(&node.value(false)).unwrap_or_default());
+        let raised = matches!(*node.origin, Origin::Run(_)) && value.as_f64() > defaults[name].as_f64();
+        if raised {
+            tracing::warn!("a run folder cannot raise `limits.{name}`; to allow it, add `--set limits.{name}={value}`");
+        }
+        !raised
+    });
+}
+
+fn find_metric(name: &str, env: &World) -> Result<String> {
+    let names: Vec<_> = ["return", "length"].into_iter().chain(env.spec.metrics.iter().map(String::as_str)).collect();
+    let unknown = || {
+        Error::new(format!("there is no metric `{name}`"))
+            .key("eval.metric")
+            .help(format!("there are: {}", names.join(", ")))
+    };
+    names.iter().find(|known| same_name(known, name)).map(ToString::to_string).ok_or_else(unknown)
+}

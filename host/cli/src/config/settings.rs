@@ -1,0 +1,61 @@
+//! The host's own tables, declared as plugins declare their options.
+
+use sandlot_sandbox::OptionType::{Float, Int, String};
+use sandlot_sandbox::{Limits, OptionSpec, OptionType};
+use serde_json::Value;
+
+const ANY: f64 = f64::INFINITY;
+
+fn number(name: &str, kind: OptionType, default: impl Into<Value>, min: f64, max: f64) -> OptionSpec {
+    OptionSpec::new(name, kind, default).within(min, max)
+}
+
+/// Each table with its keys, which `docs/config.md` explains. A key whose default is null may be left out.
+pub fn tables() -> [(&'static str, Vec<OptionSpec>); 4] {
+    let limits = Limits::default();
+    let run = vec![
+        number("steps", Int, 1_000_000, 1.0, ANY),
+        number("envs", Int, 16, 1.0, 1e6),
+        number("seed", Int, 1, 0.0, ANY),
+        OptionSpec::new("device", String, "auto"),
+        number("threads", Int, 0, 0.0, 1024.0),
+        number("log_every", Int, 2048, 0.0, ANY),
+    ];
+    let eval = vec![
+        number("every", Int, 100_000, 0.0, ANY),
+        number("episodes", Int, 10, 1.0, 1e7),
+        OptionSpec::new("metric", String, "return"),
+        OptionSpec { choices: vec!["max".into(), "min".into()], ..OptionSpec::new("goal", String, "max") },
+        OptionSpec::new("stop_at", Float, Value::Null),
+        number("max_length", Int, 100_000, 1.0, 1e12),
+    ];
+    let checkpoint = vec![
+        number("every", Int, 1_000_000, 0.0, ANY),
+        number("seconds", Float, 60.0, 0.0, ANY),
+        number("keep", Int, 3, 2.0, ANY),
+    ];
+    let limits = vec![
+        number("memory_mb", Int, limits.memory_mb, 1.0, ANY),
+        number("call_seconds", Float, limits.call_seconds, 0.1, ANY),
+        number("graph_nodes", Int, limits.graph_nodes, 1.0, 1e9),
+        number("tensor_mb", Int, limits.tensor_mb, 1.0, ANY),
+    ];
+    [("run", run), ("eval", eval), ("checkpoint", checkpoint), ("limits", limits)]
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_manual_gives_every_key_with_its_default() {
+        let manual = include_str!("../../../../docs/config.md");
+        for (table, options) in super::tables() {
+            for option in options {
+                let start = format!("| `{table}.{}` | ", option.name);
+                let row = manual.lines().find_map(|line| line.strip_prefix(&start)).expect(&start);
+                let default = row.split(" |").next().unwrap().trim_matches('`');
+                let written = serde_json::from_str(default).ok().and_then(|value| option.check(&value).ok());
+                assert_eq!(written.unwrap_or_default(), option.default, "{start}");
+            }
+        }
+    }
+}

@@ -1,0 +1,71 @@
+//! A job as TOML, with every value resolved.
+
+use std::fmt;
+
+use sandlot_sandbox::Choice;
+use sandlot_train::{Job, RunFolder};
+use serde_json::{Map, Value, json};
+
+/// How plugins are named.
+#[derive(Clone, Copy)]
+pub enum Spelling {
+    /// By their copies in a run folder.
+    Stored,
+    /// By their own names.
+    Named,
+}
+
+pub struct Resolved<'a>(pub &'a Job, pub Spelling);
+
+impl Resolved<'_> {
+    /// Each table's name, with a remark on its plugin, and its keys.
+    fn tables(&self) -> Vec<(String, String, Map<String, Value>)> {
+        let Self(job, spelling) = *self;
+        let of_plugin = |choice: &Choice| {
+            let plugin = &choice.plugin;
+            let (name, remark) = match spelling {
+                Spelling::Stored => (
+                    RunFolder::plugin_path(plugin),
+                    format!("  # {} {}", plugin.description.name, plugin.description.version),
+                ),
+                Spelling::Named => (plugin.description.name.clone(), String::new()),
+            };
+            (
+                choice.section.clone(),
+                remark,
+                [("plugin".into(), name.into())].into_iter().chain(choice.options.clone()).collect::<Map<_, _>>(),
+            )
+        };
+        let mut tables = Vec::new();
+        let Value::Object(settings) = json!(job.settings) else { return tables };
+        for (section, values) in settings {
+            tables.push((section, String::new(), values.as_object().cloned().unwrap_or_default()));
+        }
+        tables.splice(
+            1..1,
+            [&job.env.choice].into_iter().chain(job.policies.all()).chain([&job.algorithm]).map(of_plugin),
+        );
+
+        // Only what differs, so that a later change to `[env]` reaches evaluation too.
+        let (env, mut eval_env) = (of_plugin(&job.env.choice).2, of_plugin(&job.eval_env.choice));
+        if env["plugin"] == eval_env.2["plugin"] {
+            eval_env.2.retain(|key, value| env.get(key) != Some(value));
+        }
+        tables.extend(Some(eval_env).filter(|(.., values)| !values.is_empty()));
+        tables
+    }
+}
+
+impl fmt::Display for Resolved<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for (index, (section, remark, values)) in self.tables().into_iter().enumerate() {
+            writeln!(f, "{}[{section}]{remark}", if index == 0 { "" } else { "\n" })?;
+            // TOML has no null: a key that is not set is left out.
+            for (key, value) in values.iter().filter_map(|(key, value)| Some((key, toml::Value::try_from(value).ok()?)))
+            {
+                writeln!(f, "{key} = {value}")?;
+            }
+        }
+        Ok(())
+    }
+}

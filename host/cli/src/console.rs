@@ -1,0 +1,92 @@
+//! Messages go to stderr, around the progress bar if there is one. Results alone go to stdout.
+
+use std::fmt::{self, Display};
+use std::io::{self, Write};
+use std::sync::OnceLock;
+
+use indicatif::ProgressBar;
+use sandlot_sandbox::Error;
+use tracing::{Event, Level, Subscriber};
+use tracing_subscriber::fmt::format::{FmtSpan, Writer};
+use tracing_subscriber::fmt::{FmtContext, FormatEvent, FormatFields, time};
+use tracing_subscriber::registry::LookupSpan;
+
+use crate::{Exit, Outcome};
+
+pub static BAR: OnceLock<ProgressBar> = OnceLock::new();
+
+/// Ignores errors: a run must not die because nobody is listening.
+struct Stderr;
+
+impl Write for Stderr {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let write = || _ = io::stderr().write_all(bytes);
+        BAR.get().map_or_else(write, |bar| bar.suspend(write));
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+/// A message alone, with no time, level or module.
+struct Plain;
+
+impl<S: Subscriber + for<'a> LookupSpan<'a>, N: for<'a> FormatFields<'a> + 'static> FormatEvent<S, N> for Plain {
+    fn format_event(&self, context: &FmtContext<S, N>, mut writer: Writer, event: &Event) -> fmt::Result {
+        if *event.metadata().level() <= Level::WARN {
+            write!(writer, "warning: ")?;
+        }
+        context.format_fields(writer.by_ref(), event)?;
+        writeln!(writer)
+    }
+}
+
+pub fn start(verbosity: u8) {
+    let log = tracing_subscriber::fmt().with_writer(|| Stderr);
+    if verbosity == 0 {
+        return log.with_max_level(Level::INFO).event_format(Plain).init();
+    }
+    let level = if verbosity == 1 { Level::DEBUG } else { Level::TRACE };
+    log.with_max_level(level).with_span_events(FmtSpan::CLOSE).with_target(false).with_timer(time::uptime()).init();
+}
+
+pub fn report(Error { message, place, help, .. }: &Error) {
+    let place = place.as_ref().map(|place| format!("  --> {place}\n")).unwrap_or_default();
+    let help = help.as_ref().map(|help| format!("help: {help}\n")).unwrap_or_default();
+    // A config may be a stranger's, and its keys are quoted here.
+    let text = format!("error: {message}\n{place}{help}").replace(|c: char| c.is_control() && c != '\n', "\u{fffd}");
+    _ = Stderr.write(text.as_bytes());
+}
+
+/// Prints a line of the result.
+pub fn print(line: impl Display) -> Outcome {
+    writeln!(io::stdout(), "{line}").map_err(|error| match error.kind() {
+        io::ErrorKind::BrokenPipe => Exit::Unread,
+        _ => Exit::Failed(Error::new(format!("cannot write the output: {error}"))),
+    })
+}
+
+/// A count to three or four digits, such as `12.3k`.
+pub fn brief(count: f64) -> String {
+    match count {
+        ..9_999.5 => format!("{count:.0}"),
+        ..999_950.0 => format!("{:.1}k", count / 1e3),
+        _ => format!("{:.2}M", count / 1e6),
+    }
+}
+
+/// A return, or a dash where there is none yet.
+pub fn score(value: f64) -> String {
+    if value.is_nan() { "-".into() } else { format!("{value:.*}", if value.abs() < 10.0 { 3 } else { 1 }) }
+}
+
+/// The nearest of some names to one that is not among them, as the start of a sentence.
+pub fn did_you_mean<'a>(wrong: &str, names: impl IntoIterator<Item = &'a str>) -> String {
+    let wrong = wrong.to_lowercase();
+    let initials: String = wrong.split(['_', '-']).filter_map(|word| word.chars().next()).collect();
+    let likeness = |name: &str| if name == initials { 1.0 } else { strsim::jaro_winkler(&wrong, name) };
+    let nearest = names.into_iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b)));
+    nearest.map(|name| format!("did you mean `{name}`? ")).unwrap_or_default()
+}

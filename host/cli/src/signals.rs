@@ -1,0 +1,39 @@
+//! The first SIGINT or SIGTERM asks a run to save and stop. The second ends the process at once.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+
+use sandlot_sandbox::{Error, Result};
+use signal_hook::consts::{SIGINT, SIGTERM};
+use signal_hook::flag;
+
+pub struct Signals {
+    pub stop: Arc<AtomicBool>,
+    number: Arc<AtomicUsize>,
+}
+
+impl Signals {
+    pub fn catch() -> Result<Self> {
+        let signals = Self { stop: Arc::default(), number: Arc::default() };
+        signals.register().map_err(|error| Error::new(format!("cannot handle signals: {error}")))?;
+        Ok(signals)
+    }
+
+    fn register(&self) -> std::io::Result<()> {
+        for signal in [SIGINT, SIGTERM] {
+            // Handlers run in this order, so the first sees whether an earlier signal has come.
+            flag::register_conditional_shutdown(signal, 128 + signal, self.stop.clone())?;
+            flag::register_usize(signal, self.number.clone(), signal as usize)?;
+            flag::register(signal, self.stop.clone())?;
+        }
+        // A write past the limit on file size then fails, as on a full disk, and does not kill the process.
+        #[cfg(unix)]
+        flag::register(signal_hook::consts::SIGXFSZ, Arc::default())?;
+        Ok(())
+    }
+
+    /// The signal that set `stop`.
+    pub fn number(&self) -> u8 {
+        self.number.load(Ordering::SeqCst) as u8
+    }
+}

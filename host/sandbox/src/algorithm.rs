@@ -1,0 +1,150 @@
+//! An algorithm plugin: what it records, and the calls that steer its updates.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use sandlot_tensor::random::Key;
+use sandlot_tensor::{Graph, Program};
+use serde::Deserialize;
+use serde_json::json;
+
+use crate::bindings::guest::{algorithm, algorithm_state};
+use crate::choice::{Choice, Follower};
+use crate::description::parse_document;
+use crate::error::{Error, Result};
+use crate::instance::{Instance, exported};
+use crate::learner::Steering;
+use crate::record::{Columns, LiveVariable, Recorder};
+use crate::runtime::Sandbox;
+use crate::spec::Spec;
+
+/// The policies that build an algorithm's networks.
+#[derive(Clone)]
+pub struct Policies {
+    /// For any network that has none of its own.
+    pub default: Choice,
+    /// By the network's name.
+    pub overrides: BTreeMap<String, Choice>,
+}
+
+impl Policies {
+    /// Every policy, and every sub-network's.
+    pub fn all(&self) -> impl Iterator<Item = &Choice> {
+        [&self.default].into_iter().chain(self.overrides.values()).flat_map(Choice::all)
+    }
+}
+
+/// The experience that an algorithm wants for each update.
+#[derive(Debug, Clone, Copy, Deserialize)]
+#[serde(tag = "kind", rename_all = "kebab-case")]
+pub enum Data {
+    /// Fresh steps from every environment, all taken with the current weights.
+    Rollout {
+        /// The steps from each.
+        steps: usize,
+    },
+}
+
+#[derive(Deserialize)]
+struct Plan {
+    data: Data,
+}
+
+/// All that an algorithm and its policies have recorded. It is plain data: using it needs no plugin.
+pub struct Recording {
+    /// How messages name the algorithm.
+    pub title: String,
+    /// The environment's spaces.
+    pub spec: Arc<Spec>,
+    /// The tensors, variables and programs.
+    pub graph: Arc<Graph>,
+    /// The program that chooses actions.
+    pub acting: Program,
+    /// The columns that the host fills or reads.
+    pub columns: Columns,
+    /// The variables that the host keeps at the values of live options.
+    pub live: Vec<LiveVariable>,
+    /// The data for each update.
+    pub data: Data,
+}
+
+/// An instance of an algorithm, set up for one run.
+pub struct Algorithm {
+    instance: Instance,
+    guest: algorithm::Guest,
+    state: Option<algorithm_state::Guest>,
+    live: Follower,
+}
+
+impl Algorithm {
+    /// Has an algorithm record its graph, for a job of `envs` environments.
+    pub fn setup(
+        sandbox: &Sandbox,
+        choice: &Choice,
+        policies: &Policies,
+        spec: &Arc<Spec>,
+        envs: usize,
+        key: Key,
+    ) -> Result<(Self, Recording)> {
+        check_pairing(choice, policies, spec)?;
+        let mut instance = choice.instantiate(sandbox, key)?;
+        let guest = exported!(&mut instance, choice.plugin, algorithm)?;
+        let state =
+            choice.plugin.exports("algorithm-state").then(|| exported!(&mut instance, choice.plugin, algorithm_state));
+        let (state, live) = (state.transpose()?, Follower::new(&mut instance, choice)?);
+
+        let context = json!({ "format": 1, "spec": spec.json, "envs": envs }).to_string();
+        let mut recorder = Some(Box::new(Recorder::new(sandbox, choice, policies, spec, key)?));
+        let plan = Recorder::lend(&mut recorder, &mut instance, |store| {
+            guest.call_setup(store, &choice.options_json(), &context)
+        });
+        let recorder = recorder.expect("it has been taken back");
+        // A policy's own error says more than the algorithm's complaint about it.
+        let plan = plan.map_err(|error| recorder.policy_error.clone().unwrap_or(error))?;
+        let Plan { data } = parse_document("plan", &plan).map_err(|problem| instance.blame(&problem))?;
+        let recording = recorder.finish(instance.title.clone(), data)?;
+        Ok((Self { instance, guest, state, live }, recording))
+    }
+
+    /// Brings live options to their values after this many steps.
+    pub fn advance(&mut self, step: u64) -> Result<()> {
+        self.live.advance(&mut self.instance, step)
+    }
+
+    /// Runs one update. The steering comes back whatever happens.
+    pub fn update(&mut self, steering: Box<Steering>) -> (Box<Steering>, Result<()>) {
+        self.instance.host().steering = Some(steering);
+        let outcome = self.instance.ask(|store| self.guest.call_update(store));
+        (self.instance.host().steering.take().expect("no import takes it away"), outcome)
+    }
+
+    /// What the plugin keeps outside its variables, if it says that it keeps anything.
+    pub fn save(&mut self) -> Result<Option<Vec<u8>>> {
+        self.state.as_ref().map(|state| self.instance.ask(|store| state.call_save(store))).transpose()
+    }
+
+    /// Restores what [`Algorithm::save`] gave.
+    pub fn load(&mut self, saved: &[u8]) -> Result<()> {
+        let state =
+            self.state.as_ref().ok_or_else(|| self.instance.blame("it cannot load the state in the checkpoint"))?;
+        self.instance.ask(|store| state.call_load(store, saved))
+    }
+}
+
+/// Refuses what the algorithm's abilities rule out.
+fn check_pairing(algorithm: &Choice, policies: &Policies, spec: &Spec) -> Result<()> {
+    let (title, description) = (algorithm.plugin.title(), &algorithm.plugin.description);
+    let help = format!("it handles only: {}", description.abilities.join(", "));
+    if let Some(need) = spec.needs().into_iter().find(|need| !description.can(need)) {
+        let need = if need == "masks" { "masked" } else { need };
+        let message = format!("{title} cannot handle this environment's {need} actions");
+        return Err(Error::new(message).key("algorithm.plugin").help(help));
+    }
+    for policy in policies.all() {
+        if let Some(need) = policy.plugin.description.abilities.iter().find(|need| !description.can(need)) {
+            let message = format!("{title} cannot train the {need} {}", policy.plugin.title());
+            return Err(Error::new(message).key(format!("{}.plugin", policy.section)).help(help));
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,119 @@
+//! A plugin with its options, as a config has chosen it.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use sandlot_tensor::random::Key;
+use serde_json::{Map, Value};
+
+use crate::bindings::guest;
+use crate::error::Result;
+use crate::instance::{Instance, exported};
+use crate::plugin::Plugin;
+use crate::runtime::Sandbox;
+
+/// A number that follows straight lines between points in steps, and stays level outside them.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Schedule(Vec<(u64, f64)>);
+
+impl Schedule {
+    /// From the checked value of a live option.
+    fn new(value: &Value) -> Self {
+        Self(serde_json::from_value(value.clone()).unwrap_or_else(|_| vec![(0, value.as_f64().unwrap_or_default())]))
+    }
+
+    /// The value after this many steps.
+    pub fn at(&self, step: u64) -> f64 {
+        let next = self.0.partition_point(|&(start, _)| start <= step);
+        match (self.0[..next].last(), self.0.get(next)) {
+            (Some(&(start, from)), Some(&(end, to))) => {
+                from + (to - from) * ((step - start) as f64 / (end - start) as f64)
+            }
+            (Some(&(_, level)), None) | (None, Some(&(_, level))) => level,
+            (None, None) => 0.0,
+        }
+    }
+}
+
+/// A plugin, and the value of each of its options.
+#[derive(Clone)]
+pub struct Choice {
+    /// The plugin.
+    pub plugin: Arc<Plugin>,
+    /// The config table that chose it, such as `policy.encoder`.
+    pub section: String,
+    /// Checked values. An option that does not apply, or that is a network, is left out.
+    pub options: Map<String, Value>,
+    /// The options that are networks.
+    pub networks: BTreeMap<String, Choice>,
+}
+
+impl Choice {
+    /// A plugin with its defaults.
+    pub fn new(plugin: Arc<Plugin>, section: &str) -> Self {
+        Self { plugin, section: section.into(), options: Map::new(), networks: BTreeMap::new() }
+    }
+
+    /// The course of each live option.
+    pub fn schedules(&self) -> impl Iterator<Item = (&str, Schedule)> {
+        let live = self.plugin.description.options.iter().filter(|option| option.live);
+        live.map(|option| (&*option.name, Schedule::new(self.options.get(&option.name).unwrap_or(&option.default))))
+    }
+
+    /// This and its sub-networks, at any depth.
+    pub fn all(&self) -> Vec<&Self> {
+        [self].into_iter().chain(self.networks.values().flat_map(Self::all)).collect()
+    }
+
+    /// The JSON that the plugin is given: every option, and each live one at its first value.
+    pub(crate) fn options_json(&self) -> String {
+        let defaults =
+            self.plugin.description.options.iter().map(|option| (option.name.clone(), option.default.clone()));
+        let first = self.schedules().map(|(name, schedule)| (name.into(), schedule.at(0).into()));
+        Value::Object(defaults.chain(self.options.clone()).chain(first).collect()).to_string()
+    }
+
+    pub(crate) fn instantiate(&self, sandbox: &Sandbox, key: Key) -> Result<Instance> {
+        let plugin = &self.plugin;
+        let instance = Instance::new(sandbox, &plugin.component, &plugin.description.name, plugin.title(), key)?;
+        Ok(Instance { section: self.section.clone(), ..instance })
+    }
+}
+
+/// Keeps an instance's live options up to date.
+pub(crate) struct Follower {
+    guest: Option<guest::live::Guest>,
+    /// Each option, with the value that the instance has.
+    options: Vec<(String, Schedule, f64)>,
+}
+
+impl Follower {
+    pub fn new(instance: &mut Instance, choice: &Choice) -> Result<Self> {
+        let guest = choice.plugin.exports("live").then(|| exported!(instance, choice.plugin, live)).transpose()?;
+        let options = choice.schedules().map(|(name, schedule)| (name.into(), schedule.clone(), schedule.at(0)));
+        Ok(Self { guest, options: options.collect() })
+    }
+
+    pub fn advance(&mut self, instance: &mut Instance, step: u64) -> Result<()> {
+        let Some(guest) = &self.guest else { return Ok(()) };
+        for (name, schedule, known) in &mut self.options {
+            let value = schedule.at(step);
+            if value != std::mem::replace(known, value) {
+                instance.call(|store| guest.call_set(store, name, value))?;
+            }
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_schedule_is_linear_between_its_points_and_level_outside_them() {
+        let schedule = Schedule::new(&serde_json::json!([[10, 1.0], [20, 3.0], [40, 0.0]]));
+        assert_eq!([0, 10, 15, 20, 30, 40, 99].map(|step| schedule.at(step)), [1.0, 1.0, 2.0, 3.0, 1.5, 0.0, 0.0]);
+        assert_eq!(Schedule::new(&0.5.into()).at(7), 0.5);
+    }
+}

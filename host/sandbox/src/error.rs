@@ -1,0 +1,75 @@
+//! An error that says what, where, and what to do.
+
+/// The result of anything in the host that can fail.
+pub type Result<T> = std::result::Result<T, Error>;
+
+/// The most characters of a plugin's own text that a message repeats.
+const MAX_QUOTE: usize = 2000;
+
+/// A refusal or a failure, worded for the user.
+#[derive(Debug, Clone, thiserror::Error)]
+#[error("{message}")]
+pub struct Error {
+    /// What is wrong, and whose fault it is.
+    pub message: String,
+    /// The config key at fault, such as `algorithm.lr`.
+    pub key: Option<String>,
+    /// The file and line, or the flag, at fault.
+    pub place: Option<String>,
+    /// What to do about it.
+    pub help: Option<String>,
+}
+
+impl Error {
+    /// An error with no place and no help.
+    pub fn new(message: impl Into<String>) -> Self {
+        Self { message: message.into(), key: None, place: None, help: None }
+    }
+
+    /// Blames a config key.
+    #[must_use]
+    pub fn key(self, key: impl Into<String>) -> Self {
+        Self { key: Some(key.into()), ..self }
+    }
+
+    /// Blames a place.
+    #[must_use]
+    pub fn at(self, place: impl Into<String>) -> Self {
+        Self { place: Some(place.into()), ..self }
+    }
+
+    /// Says what to do.
+    #[must_use]
+    pub fn help(self, help: impl Into<String>) -> Self {
+        Self { help: Some(help.into()), ..self }
+    }
+
+    /// Says what was going on.
+    #[must_use]
+    pub fn during(self, context: impl std::fmt::Display) -> Self {
+        Self { message: format!("{context}: {}", self.message), ..self }
+    }
+}
+
+impl From<sandlot_tensor::Error> for Error {
+    fn from(error: sandlot_tensor::Error) -> Self {
+        Self::new(error.to_string())
+    }
+}
+
+/// A plugin's text, cut to a sane length and unable to steer a terminal.
+pub(crate) fn printable(text: &str) -> String {
+    let plain = |c: char| if c.is_control() && c != '\n' && c != '\t' { char::REPLACEMENT_CHARACTER } else { c };
+    text.chars().take(MAX_QUOTE).map(plain).collect()
+}
+
+/// Fails with a message unless a condition holds.
+macro_rules! ensure {
+    ($condition:expr, $($problem:tt)+) => {
+        let holds: bool = $condition;
+        if !holds {
+            return Err(format!($($problem)+));
+        }
+    };
+}
+pub(crate) use ensure;

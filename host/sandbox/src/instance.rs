@@ -1,0 +1,186 @@
+//! A running plugin: its store, its limits, and how its faults become errors.
+
+use std::time::Duration;
+
+use sandlot_tensor::random::Key;
+use wasmtime::component::{InstancePre, ResourceTable};
+use wasmtime::{ResourceLimiter, Store, Trap, UpdateDeadline, WasmBacktrace};
+use wasmtime_wasi::{WasiCtx, WasiCtxView, WasiView};
+
+use crate::bindings::imports::{host, types};
+use crate::error::{Error, Result, printable};
+use crate::learner::Steering;
+use crate::output::Output;
+use crate::record::Recorder;
+use crate::results::Results;
+use crate::runtime::{Sandbox, mebibytes, ticks};
+use crate::wasi::{self, Clock};
+
+const MAX_TABLE_ELEMENTS: usize = 1 << 20;
+const MAX_RESOURCES: usize = 1 << 16;
+const MAX_FRAMES: usize = 8;
+
+/// What the imports can reach. The last three are lent for the length of a call.
+pub(crate) struct Host {
+    pub sandbox: Sandbox,
+    pub resources: ResourceTable,
+    pub clock: Clock,
+    wasi: WasiCtx,
+    memory: usize,
+    table_elements: usize,
+    /// The tick at which the running call ends, and the sleep that counts against it.
+    pub deadline: u64,
+    slept: Duration,
+    pub results: Option<Box<Results>>,
+    pub recorder: Option<Box<Recorder>>,
+    pub steering: Option<Box<Steering>>,
+}
+
+impl Host {
+    /// Counts time against the running call, and ends the call if it has none left.
+    pub fn charge(&mut self, time: Duration) -> wasmtime::Result<()> {
+        self.slept = self.slept.saturating_add(time);
+        if self.sandbox.runtime.now().saturating_add(ticks(self.slept)) < self.deadline {
+            return Ok(());
+        }
+        let seconds = self.sandbox.limits.call_seconds;
+        Err(over_limit(format!("a call took more than {seconds} s"), "call_seconds"))
+    }
+
+    fn begin_call(&mut self) {
+        let time = Duration::try_from_secs_f64(self.sandbox.limits.call_seconds).unwrap_or(Duration::MAX);
+        // One more, since the current tick is partly over.
+        self.deadline = self.sandbox.runtime.now().saturating_add(ticks(time)).saturating_add(1);
+        self.slept = Duration::ZERO;
+    }
+}
+
+fn over_limit(message: String, limit: &str) -> wasmtime::Error {
+    Error::new(message).help(format!("if it needs that, raise `limits.{limit}`")).into()
+}
+
+/// Ends a plugin's call from inside an import.
+pub(crate) fn fault(message: impl Into<String>) -> wasmtime::Error {
+    Error::new(message).into()
+}
+
+impl ResourceLimiter for Host {
+    fn memory_growing(&mut self, current: usize, desired: usize, _: Option<usize>) -> wasmtime::Result<bool> {
+        let (total, limit) = (self.memory.saturating_add(desired - current), self.sandbox.limits.memory_mb);
+        if total > mebibytes(limit) {
+            return Err(over_limit(format!("it asked for more than {limit} MiB of memory"), "memory_mb"));
+        }
+        self.memory = total;
+        Ok(true)
+    }
+
+    fn table_growing(&mut self, current: usize, desired: usize, _: Option<usize>) -> wasmtime::Result<bool> {
+        self.table_elements = self.table_elements.saturating_add(desired - current);
+        if self.table_elements > MAX_TABLE_ELEMENTS {
+            return Err(fault(format!("its tables have more than {MAX_TABLE_ELEMENTS} elements")));
+        }
+        Ok(true)
+    }
+}
+
+impl WasiView for Host {
+    fn ctx(&mut self) -> WasiCtxView<'_> {
+        WasiCtxView { ctx: &mut self.wasi, table: &mut self.resources }
+    }
+}
+
+impl types::Host for Host {}
+
+impl host::Host for Host {
+    fn abort(&mut self, message: String) -> wasmtime::Result<()> {
+        Err(fault(message))
+    }
+}
+
+/// An instance of a component.
+pub(crate) struct Instance {
+    pub store: Store<Host>,
+    pub exports: wasmtime::component::Instance,
+    /// How errors name it, such as "environment `cartpole`".
+    pub title: String,
+    /// The config table that its options come from.
+    pub section: String,
+}
+
+impl Instance {
+    pub fn new(sandbox: &Sandbox, component: &InstancePre<Host>, name: &str, title: String, key: Key) -> Result<Self> {
+        let (clock, output) = (Clock::default(), Output::new(name, sandbox.runtime.output.clone()));
+        let mut host = Host {
+            sandbox: sandbox.clone(),
+            resources: ResourceTable::new(),
+            wasi: wasi::context(key, &clock, &output),
+            clock,
+            memory: 0,
+            table_elements: 0,
+            deadline: 0,
+            slept: Duration::ZERO,
+            results: None,
+            recorder: None,
+            steering: None,
+        };
+        host.resources.set_max_capacity(MAX_RESOURCES);
+        host.begin_call();
+        let mut store = Store::new(&sandbox.runtime.engine, host);
+        store.limiter(|host| host);
+        store.set_epoch_deadline(1);
+        store.epoch_deadline_callback(|mut store| {
+            store.data_mut().charge(Duration::ZERO).map(|()| UpdateDeadline::Continue(1))
+        });
+        let exports = component.instantiate(&mut store).map_err(|error| explain(&error).during(&title))?;
+        Ok(Self { store, exports, title, section: String::new() })
+    }
+
+    pub fn host(&mut self) -> &mut Host {
+        self.store.data_mut()
+    }
+
+    /// Calls into the plugin, with a fresh deadline.
+    pub fn call<T>(&mut self, call: impl FnOnce(&mut Store<Host>) -> wasmtime::Result<T>) -> Result<T> {
+        self.host().begin_call();
+        call(&mut self.store).map_err(|error| explain(&error).during(&self.title))
+    }
+
+    /// Calls a function that can return a failure.
+    pub fn ask<T>(
+        &mut self,
+        call: impl FnOnce(&mut Store<Host>) -> wasmtime::Result<std::result::Result<T, types::Failure>>,
+    ) -> Result<T> {
+        self.call(call)?.map_err(|failure| {
+            let key = failure.option.map(|option| format!("{}.{}", self.section, printable(&option)));
+            Error { key, ..self.blame(&failure.message) }
+        })
+    }
+
+    /// An error that names the plugin.
+    pub fn blame(&self, problem: &str) -> Error {
+        Error::new(printable(problem)).during(&self.title)
+    }
+}
+
+fn explain(error: &wasmtime::Error) -> Error {
+    if let Some(own) = error.downcast_ref::<Error>() {
+        return Error { message: printable(&own.message), ..own.clone() };
+    }
+    let mut message = error.downcast_ref::<Trap>().map_or_else(|| error.root_cause().to_string(), Trap::to_string);
+    let frames = error.downcast_ref::<WasmBacktrace>().map_or(&[][..], WasmBacktrace::frames);
+    for name in frames.iter().filter_map(|frame| frame.func_name()).take(MAX_FRAMES) {
+        message += &format!("\n    in {name}");
+    }
+    Error::new(printable(&message))
+}
+
+/// Looks up one of the package's interfaces among an instance's exports.
+macro_rules! exported {
+    ($instance:expr, $plugin:expr, $interface:ident) => {{
+        let instance: &mut $crate::instance::Instance = $instance;
+        $crate::bindings::guest::$interface::GuestIndices::new(&$plugin.component)
+            .and_then(|indices| indices.load(&mut instance.store, &instance.exports))
+            .map_err(|error| instance.blame(&format!("its exports do not match the contract: {error:#}")))
+    }};
+}
+pub(crate) use exported;

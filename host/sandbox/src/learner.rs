@@ -1,0 +1,107 @@
+//! The `learner` import: how an algorithm steers the engine during an update.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use sandlot_tensor::random::Key;
+use sandlot_tensor::{Engine, Graph, Pass, Program, Variable};
+
+use crate::bindings::imports::learner;
+use crate::error::ensure;
+use crate::instance::Host;
+
+/// The learner's work does not count against a call's deadline, so an endless loop of it must end otherwise.
+const MAX_PASSES: u64 = 1_000_000;
+const MAX_METRICS: usize = 1024;
+
+/// What an update works on.
+pub struct Steering {
+    /// Holds the batch and the variables.
+    pub engine: Engine,
+    /// What the engine was built from.
+    pub graph: Arc<Graph>,
+    /// The root of the learner's randomness.
+    pub key: Key,
+    /// The environment steps so far, the batch's included.
+    pub steps: u64,
+    /// The updates before this one.
+    pub updates: u64,
+    /// The programs run so far in this update.
+    pub passes: u64,
+    /// The sum and the count of each metric that the algorithm has logged itself.
+    pub logged: BTreeMap<String, (f64, f64)>,
+}
+
+impl Host {
+    /// Works on the engine, and moves the deadline by as long as that takes.
+    fn steer<T>(&mut self, work: impl FnOnce(&mut Steering) -> Result<T, String>) -> Result<T, String> {
+        let start = self.sandbox.runtime.now();
+        let outcome = work(self.steering.as_mut().ok_or("the learner can be steered only during `update`")?);
+        self.deadline = self.deadline.saturating_add(self.sandbox.runtime.now() - start);
+        outcome
+    }
+}
+
+impl Steering {
+    fn range(&self, variable: u32) -> Result<std::ops::Range<usize>, String> {
+        Ok(self.graph.info(Variable(variable)).map_err(text)?.range.clone())
+    }
+}
+
+fn text(error: sandlot_tensor::Error) -> String {
+    error.to_string()
+}
+
+impl learner::Host for Host {
+    fn run(&mut self, program: u32, shuffle: bool) -> Result<(), String> {
+        self.steer(|steering| {
+            ensure!(steering.passes < MAX_PASSES, "one update may run programs {MAX_PASSES} times");
+            let key = steering.key.at(steering.updates).at(steering.passes);
+            steering.passes += 1;
+            let _span =
+                tracing::trace_span!("program", name = steering.graph.program_name(Program(program)).ok()).entered();
+            steering.engine.run(Program(program), Pass { key, shuffle, first_row: 0 }).map_err(text)
+        })
+    }
+
+    fn set(&mut self, variable: u32, values: Vec<f32>) -> Result<(), String> {
+        let steering = self.steering.as_mut().ok_or("a variable can be set only during `update`")?;
+        let range = steering.range(variable)?;
+        ensure!(values.len() == range.len(), "`set`: the variable has {} values, not {}", range.len(), values.len());
+        ensure!(values.iter().all(|value| value.is_finite()), "`set`: a value is not finite");
+        steering.engine.write(range.start, &values).map_err(text)
+    }
+
+    fn get(&mut self, variable: u32) -> Result<Vec<f32>, String> {
+        self.steer(|steering| {
+            ensure!(steering.passes < MAX_PASSES, "one update may wait for the learner {MAX_PASSES} times");
+            let mut values = Vec::new();
+            steering.passes += 1;
+            steering.engine.read(&[steering.range(variable)?], &mut values).map_err(text)?;
+            Ok(values)
+        })
+    }
+
+    fn log(&mut self, name: String, value: f64) -> Result<(), String> {
+        let logged = &mut self.steering.as_mut().ok_or("a metric can be logged only during `update`")?.logged;
+        ensure!(
+            (1..=200).contains(&name.len()) && !name.contains(char::is_control),
+            "`log`: {name:?} is no metric's name"
+        );
+        ensure!(
+            logged.len() < MAX_METRICS || logged.contains_key(&name),
+            "`log`: there are {MAX_METRICS} metrics already"
+        );
+        let (sum, count) = logged.entry(name).or_default();
+        (*sum, *count) = (*sum + value, *count + 1.0);
+        Ok(())
+    }
+
+    fn steps(&mut self) -> u64 {
+        self.steering.as_ref().map_or(0, |steering| steering.steps)
+    }
+
+    fn updates(&mut self) -> u64 {
+        self.steering.as_ref().map_or(0, |steering| steering.updates)
+    }
+}

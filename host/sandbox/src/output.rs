@@ -1,0 +1,110 @@
+//! A plugin's stdout and stderr: lines in the log, tagged with its name, and no faster than a person can read.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use parking_lot::Mutex;
+use wasmtime_wasi::async_trait;
+use wasmtime_wasi::cli::{IsTerminal, StdoutStream};
+use wasmtime_wasi::p2::{OutputStream, Pollable, StreamResult};
+
+use crate::error::printable;
+
+const MAX_LINE: usize = 1000;
+const MAX_LINES: u64 = 100;
+const WINDOW: Duration = Duration::from_secs(10);
+
+/// The lines that all plugins together have printed since a time.
+#[derive(Default)]
+pub(crate) struct Budget(Mutex<Option<(Instant, u64)>>);
+
+impl Budget {
+    fn print(&self, plugin: &str, line: &[u8]) {
+        let mut window = self.0.lock();
+        let (_, lines) = match &mut *window {
+            Some(window) if window.0.elapsed() < WINDOW => window,
+            stale => {
+                if let Some((_, lines)) = stale.filter(|&(_, lines)| lines > MAX_LINES) {
+                    tracing::warn!("{} lines of plugin output were dropped", lines - MAX_LINES);
+                }
+                stale.insert((Instant::now(), 0))
+            }
+        };
+        *lines += 1;
+        if *lines <= MAX_LINES {
+            tracing::info!("[{plugin}] {}", printable(String::from_utf8_lossy(line).trim_end()));
+        } else if *lines == MAX_LINES + 1 {
+            tracing::warn!("plugins may print {MAX_LINES} lines in {} s; dropping the rest", WINDOW.as_secs());
+        }
+    }
+}
+
+/// One instance's unfinished line.
+struct Line {
+    plugin: String,
+    budget: Arc<Budget>,
+    text: Vec<u8>,
+}
+
+impl Drop for Line {
+    fn drop(&mut self) {
+        if !self.text.is_empty() {
+            self.budget.print(&self.plugin, &self.text);
+        }
+    }
+}
+
+#[derive(Clone)]
+pub(crate) struct Output(Arc<Mutex<Line>>);
+
+impl Output {
+    pub fn new(plugin: &str, budget: Arc<Budget>) -> Self {
+        Self(Arc::new(Mutex::new(Line { plugin: plugin.into(), budget, text: Vec::new() })))
+    }
+}
+
+impl IsTerminal for Output {
+    fn is_terminal(&self) -> bool {
+        false
+    }
+}
+
+impl StdoutStream for Output {
+    /// Only WASI 0.3, which is not linked, asks for this.
+    fn async_stream(&self) -> Box<dyn tokio::io::AsyncWrite + Send + Sync> {
+        Box::new(tokio::io::sink())
+    }
+
+    fn p2_stream(&self) -> Box<dyn OutputStream> {
+        Box::new(self.clone())
+    }
+}
+
+impl OutputStream for Output {
+    fn write(&mut self, bytes: Bytes) -> StreamResult<()> {
+        let line = &mut *self.0.lock();
+        for &byte in &bytes[..] {
+            if byte == b'\n' {
+                line.budget.print(&line.plugin, &line.text);
+                line.text.clear();
+            } else if line.text.len() < MAX_LINE {
+                line.text.push(byte);
+            }
+        }
+        Ok(())
+    }
+
+    fn flush(&mut self) -> StreamResult<()> {
+        Ok(())
+    }
+
+    fn check_write(&mut self) -> StreamResult<usize> {
+        Ok(1 << 16)
+    }
+}
+
+#[async_trait]
+impl Pollable for Output {
+    async fn ready(&mut self) {}
+}

@@ -1,0 +1,84 @@
+//! A compiled component, and what it says it is.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use sandlot_tensor::random::Key;
+use sha2::{Digest, Sha256};
+use wasmtime::component::InstancePre;
+
+use crate::bindings::{guest, interface};
+use crate::description::{Description, Kind};
+use crate::error::{Error, Result, printable};
+use crate::instance::{Host, Instance};
+use crate::runtime::Sandbox;
+
+/// A plugin that is ready to be instantiated.
+pub struct Plugin {
+    /// What it says of itself.
+    pub description: Description,
+    /// The component.
+    pub wasm: Cow<'static, [u8]>,
+    /// The component's SHA-256, in hexadecimal.
+    pub hash: String,
+    pub(crate) component: InstancePre<Host>,
+}
+
+impl Plugin {
+    /// Compiles a component, and asks for its description. Errors call it `source`.
+    pub fn load(sandbox: &Sandbox, wasm: Cow<'static, [u8]>, source: &str) -> Result<Arc<Self>> {
+        let refuse = |problem: &str| Error::new(printable(&format!("`{source}` {problem}")));
+        if wasm.starts_with(b"\0asm\x01\0\0\0") {
+            let help = "build it for the target `wasm32-wasip2`, which makes components";
+            return Err(refuse("is a WebAssembly module, not a component").help(help));
+        }
+        if !wasm.starts_with(b"\0asm") {
+            return Err(refuse("is not a WebAssembly component"));
+        }
+        let (runtime, hash) = (&sandbox.runtime, hex::encode(Sha256::digest(&wasm)));
+        let compiled = runtime.cache.compile(&runtime.engine, &wasm, &hash);
+        let compiled = compiled.map_err(|error| refuse(&format!("is a damaged component: {}", error.root_cause())))?;
+        if compiled.get_export_index(None, interface("plugin")).is_none() {
+            return Err(refuse(&format!(
+                "is a component, but no plugin: it does not export `{}`",
+                interface("plugin")
+            )));
+        }
+        let component = runtime.linker.instantiate_pre(&compiled);
+        let component =
+            component.map_err(|error| refuse(&format!("imports what this Sandlot does not offer: {error:#}")))?;
+
+        let mut instance = Instance::new(sandbox, &component, source, format!("plugin `{source}`"), Key::new(0))?;
+        let exports = instance.exports;
+        let json = instance.call(|store| {
+            guest::plugin::GuestIndices::new(&component)?.load(&mut *store, &exports)?.call_describe(store)
+        })?;
+        let description = Description::parse(&json).map_err(|problem| instance.blame(&problem))?;
+        let plugin = Self { description, wasm, hash, component };
+
+        let Description { kind, options, .. } = &plugin.description;
+        let follows = *kind == Kind::Environment && options.iter().any(|option| option.live);
+        match [kind.name()].into_iter().chain(follows.then_some("live")).find(|name| !plugin.exports(name)) {
+            Some(missing) => {
+                Err(refuse(&format!("does not export `{}`, which its description calls for", interface(missing))))
+            }
+            None => Ok(Arc::new(plugin)),
+        }
+    }
+
+    /// How messages name it, such as "environment `cartpole`".
+    pub fn title(&self) -> String {
+        format!("{} `{}`", self.description.kind, self.description.name)
+    }
+
+    /// Whether it exports this interface of the package.
+    pub fn exports(&self, name: &str) -> bool {
+        self.component.component().get_export_index(None, interface(name)).is_some()
+    }
+
+    /// The names of the interfaces that it imports.
+    pub fn imports(&self) -> Vec<String> {
+        let component = self.component.component();
+        component.component_type().imports(component.engine()).map(|(name, _)| name.into()).collect()
+    }
+}

@@ -1,0 +1,78 @@
+//! The columns that the host declares in every graph.
+
+use sandlot_tensor::{Column, Dtype, Graph, Result};
+
+use crate::spec::Spec;
+
+/// The host's columns. Lists follow the order of the spec.
+#[derive(Debug, Clone)]
+pub struct Columns {
+    /// `obs.PART`: what the agent saw before the step.
+    pub observation: Vec<Column>,
+    /// `next.PART`: what the step truly led to, also at an episode's end.
+    pub next: Vec<Column>,
+    /// `mask.PART`, for each part of the action that has one.
+    pub mask: Vec<Option<Column>>,
+    /// `action.PART`: what the environment was given. Bytes are held as `i32`, since programs cannot write them.
+    pub action: Vec<Column>,
+    /// `reward`.
+    pub reward: Column,
+    /// `terminated`: 1 if the step ended its episode by the episode's rules.
+    pub terminated: Column,
+    /// `truncated`: 1 if the step cut its episode short.
+    pub truncated: Column,
+    /// `start`: 1 at an episode's first step.
+    pub start: Column,
+    /// `last_reward`: that of the step before; 0 at an episode's first.
+    pub last_reward: Column,
+    /// Each `state.NAME`, and the `carry.NAME` that it becomes.
+    pub states: Vec<(Column, Column)>,
+}
+
+impl Columns {
+    pub(super) fn declare(graph: &mut Graph, spec: &Spec) -> Result<Self> {
+        let (mut observation, mut next, mut mask, mut action) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+        for part in &spec.observation {
+            for (prefix, columns) in [("obs", &mut observation), ("next", &mut next)] {
+                columns.push(graph.declare(
+                    &format!("{prefix}.{}", part.name),
+                    part.space.dtype(),
+                    &part.space.dims(),
+                )?);
+            }
+        }
+        for part in &spec.action {
+            let dtype = if part.space.dtype() == Dtype::F32 { Dtype::F32 } else { Dtype::I32 };
+            action.push(graph.declare(&format!("action.{}", part.name), dtype, &part.space.dims())?);
+            let declare = || graph.declare(&format!("mask.{}", part.name), Dtype::U8, &[part.mask_width()]);
+            mask.push(part.masked.then(declare).transpose()?);
+        }
+        Ok(Self {
+            observation,
+            next,
+            mask,
+            action,
+            reward: graph.declare("reward", Dtype::F32, &[])?,
+            terminated: graph.declare("terminated", Dtype::U8, &[])?,
+            truncated: graph.declare("truncated", Dtype::U8, &[])?,
+            start: graph.declare("start", Dtype::U8, &[])?,
+            last_reward: graph.declare("last_reward", Dtype::F32, &[])?,
+            states: Vec::new(),
+        })
+    }
+
+    /// Those that are known before a step, so that the acting program can read them.
+    pub fn before_step(&self) -> Vec<Column> {
+        let parts = self.observation.iter().chain(self.mask.iter().flatten());
+        parts
+            .chain([&self.start, &self.last_reward])
+            .chain(self.states.iter().map(|(state, _)| state))
+            .copied()
+            .collect()
+    }
+
+    /// Those that are known only after it.
+    pub fn after_step(&self) -> Vec<Column> {
+        self.next.iter().chain([&self.reward, &self.terminated, &self.truncated]).copied().collect()
+    }
+}

@@ -1,0 +1,129 @@
+//! The imports that record a graph. One recorder passes between the algorithm's instance and its policies'.
+
+mod acting;
+mod columns;
+mod networks;
+mod programs;
+mod tensors;
+mod variables;
+
+use std::sync::Arc;
+
+pub use columns::Columns;
+use sandlot_tensor::random::Key;
+use sandlot_tensor::{Distribution, Graph, Program, Tensor, Variable, View};
+use wasmtime::Store;
+
+use self::networks::Network;
+use crate::algorithm::{Data, Policies, Recording};
+use crate::bindings::imports::types::Failure;
+use crate::choice::{Choice, Schedule};
+use crate::error::{Error, Result};
+use crate::instance::{Host, Instance};
+use crate::runtime::Sandbox;
+use crate::spec::Spec;
+
+/// What an import answers. A plugin can handle the refusal; the SDKs raise it at the author's line.
+type Answer<T> = std::result::Result<T, String>;
+
+/// A variable that follows a live option.
+#[derive(Debug, Clone)]
+pub struct LiveVariable {
+    /// The option's key in the config.
+    pub key: String,
+    /// The variable.
+    pub variable: Variable,
+    /// The option's course.
+    pub schedule: Schedule,
+}
+
+/// The plugin whose call is running.
+struct Caller {
+    choice: Choice,
+    /// Starts the names of its variables. Empty for the algorithm.
+    prefix: String,
+    /// The network that it is applying, if it is.
+    applying: Option<usize>,
+}
+
+pub(crate) struct Recorder {
+    graph: Graph,
+    spec: Arc<Spec>,
+    policies: Policies,
+    key: Key,
+    acting: Program,
+    columns: Columns,
+    distributions: Vec<Distribution>,
+    networks: Vec<Network>,
+    live: Vec<LiveVariable>,
+    /// The algorithm, and then each policy that has been called from the one before.
+    callers: Vec<Caller>,
+    pub policy_error: Option<Error>,
+}
+
+impl Recorder {
+    pub fn new(sandbox: &Sandbox, algorithm: &Choice, policies: &Policies, spec: &Arc<Spec>, key: Key) -> Result<Self> {
+        let mut graph = Graph::new(sandbox.limits.graph());
+        Ok(Self {
+            acting: graph.program("act", View::Steps(usize::MAX))?,
+            columns: Columns::declare(&mut graph, spec)?,
+            graph,
+            spec: spec.clone(),
+            policies: policies.clone(),
+            key,
+            distributions: Vec::new(),
+            networks: Vec::new(),
+            live: Vec::new(),
+            callers: vec![Caller { choice: algorithm.clone(), prefix: String::new(), applying: None }],
+            policy_error: None,
+        })
+    }
+
+    /// Lets an instance record for the length of one call.
+    pub fn lend<T>(
+        recorder: &mut Option<Box<Self>>,
+        instance: &mut Instance,
+        call: impl FnOnce(&mut Store<Host>) -> wasmtime::Result<std::result::Result<T, Failure>>,
+    ) -> Result<T> {
+        std::mem::swap(recorder, &mut instance.host().recorder);
+        let outcome = instance.ask(call);
+        std::mem::swap(recorder, &mut instance.host().recorder);
+        outcome
+    }
+
+    /// Checks that the recording is whole.
+    pub fn finish(self, title: String, data: Data) -> Result<Recording> {
+        self.check_overrides(&title)?;
+        self.check_acting().map_err(|problem| Error::new(problem).during(&title))?;
+        let Self { spec, graph, acting, columns, live, .. } = self;
+        Ok(Recording { title, spec, graph: Arc::new(graph), acting, columns, live, data })
+    }
+
+    fn caller(&self) -> &Caller {
+        &self.callers[self.callers.len() - 1]
+    }
+}
+
+impl Host {
+    fn recorder(&mut self) -> Answer<&mut Recorder> {
+        self.recorder.as_deref_mut().ok_or_else(|| "the graph can be recorded only while the algorithm sets up".into())
+    }
+
+    /// Works on the graph.
+    fn graph<T>(&mut self, work: impl FnOnce(&mut Graph) -> sandlot_tensor::Result<T>) -> Answer<T> {
+        work(&mut self.recorder()?.graph).map_err(refusal)
+    }
+
+    /// Records one tensor.
+    fn record(&mut self, work: impl FnOnce(&mut Graph) -> sandlot_tensor::Result<Tensor>) -> Answer<u32> {
+        self.graph(work).map(|tensor| tensor.0)
+    }
+}
+
+fn refusal(error: sandlot_tensor::Error) -> String {
+    error.to_string()
+}
+
+fn sizes(dims: &[u32]) -> Vec<usize> {
+    dims.iter().map(|&dim| dim as usize).collect()
+}

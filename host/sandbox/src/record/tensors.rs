@@ -1,0 +1,187 @@
+//! The `tensors` and `distributions` imports.
+
+use sandlot_tensor::{Binary, Distribution, Fold, Graph, Lead, Shape, Tensor, Unary};
+
+use super::{Answer, sizes};
+use crate::bindings::imports::{distributions, tensors};
+use crate::error::ensure;
+use crate::instance::Host;
+
+fn shape(shape: &tensors::Shape) -> Shape {
+    let lead = match shape.lead {
+        tensors::Lead::None => Lead::None,
+        tensors::Lead::Batch => Lead::Batch,
+        tensors::Lead::Steps => Lead::Steps,
+    };
+    Shape::new(lead, sizes(&shape.dims))
+}
+
+fn all(handles: Vec<u32>) -> Vec<Tensor> {
+    handles.into_iter().map(Tensor).collect()
+}
+
+fn handles(tensors: Vec<Tensor>) -> Vec<u32> {
+    tensors.into_iter().map(|tensor| tensor.0).collect()
+}
+
+/// Imports that record one tensor. Operands before a `;` are tensors.
+macro_rules! operations {
+    ($graph:ident: $($name:ident($($tensor:ident),* $(; $($other:ident: $type:ty),+)?) => $record:expr,)*) => {$(
+        fn $name(&mut self $(, $tensor: u32)* $($(, $other: $type)+)?) -> Answer<u32> {
+            $(let $tensor = Tensor($tensor);)*
+            self.record(|$graph| $record)
+        }
+    )*};
+}
+
+impl tensors::Host for Host {
+    operations! { graph:
+        scalar(; value: f32) => graph.scalar(value),
+        constant(; dims: Vec<u32>, values: Vec<f32>) => graph.constant(&sizes(&dims), values),
+        full(; value: f32, of: tensors::Shape) => graph.full(value, &shape(&of)),
+        iota(; len: u32) => graph.iota(len as usize),
+        uniform(; of: tensors::Shape) => graph.uniform(&shape(&of)),
+        normal(; of: tensors::Shape) => graph.normal(&shape(&of)),
+        detach(x) => graph.detach(x),
+        grad(of, at) => graph.grad(of, at),
+        neg(x) => graph.unary(Unary::Neg, x),
+        abs(x) => graph.unary(Unary::Abs, x),
+        exp(x) => graph.unary(Unary::Exp, x),
+        log(x) => graph.unary(Unary::Log, x),
+        sqrt(x) => graph.unary(Unary::Sqrt, x),
+        tanh(x) => graph.unary(Unary::Tanh, x),
+        sigmoid(x) => graph.unary(Unary::Sigmoid, x),
+        relu(x) => graph.unary(Unary::Relu, x),
+        softplus(x) => graph.unary(Unary::Softplus, x),
+        sin(x) => graph.unary(Unary::Sin, x),
+        cos(x) => graph.unary(Unary::Cos, x),
+        floor(x) => graph.unary(Unary::Floor, x),
+        is_finite(x) => graph.unary(Unary::Finite, x),
+        pow(x; exponent: f32) => graph.pow(x, exponent),
+        add(a, b) => graph.binary(Binary::Add, a, b),
+        sub(a, b) => graph.binary(Binary::Sub, a, b),
+        mul(a, b) => graph.binary(Binary::Mul, a, b),
+        div(a, b) => graph.binary(Binary::Div, a, b),
+        min(a, b) => graph.binary(Binary::Min, a, b),
+        max(a, b) => graph.binary(Binary::Max, a, b),
+        less(a, b) => graph.binary(Binary::Less, a, b),
+        less_equal(a, b) => graph.binary(Binary::LessEqual, a, b),
+        equal(a, b) => graph.binary(Binary::Equal, a, b),
+        select(condition, then, otherwise) => graph.select(condition, then, otherwise),
+        clamp(x, low, high) => graph.clamp(x, low, high),
+        reshape(x; dims: Vec<u32>) => graph.reshape(x, &sizes(&dims)),
+        broadcast(x; to: tensors::Shape) => graph.broadcast(x, &shape(&to)),
+        slice(x; axis: i32, start: u32, len: u32) => graph.slice(x, axis, start as usize, len as usize),
+        concat(; parts: Vec<u32>, axis: i32) => graph.concat(&all(parts), axis),
+        permute(x; order: Vec<u32>) => graph.permute(x, &sizes(&order)),
+        sum_along(x; axis: i32) => graph.reduce(Fold::Sum, x, axis),
+        mean_along(x; axis: i32) => graph.mean_along(x, axis),
+        max_along(x; axis: i32) => graph.reduce(Fold::Max, x, axis),
+        argmax(x) => graph.argmax(x),
+        sum_batch(x) => graph.reduce_batch(Fold::Sum, x),
+        max_batch(x) => graph.reduce_batch(Fold::Max, x),
+        mean_batch(x; mask: Option<u32>) => graph.mean_batch(x, mask.map(Tensor)),
+        linear(x, weight; bias: Option<u32>) => graph.linear(x, weight, bias.map(Tensor)),
+        conv2d(x, weight; bias: Option<u32>, stride: (u32, u32), padding: (u32, u32)) => {
+            let [stride, padding] = [stride, padding].map(|(down, across)| [down as usize, across as usize]);
+            graph.conv2d(x, weight, bias.map(Tensor), stride, padding)
+        },
+        layer_norm(x; epsilon: f32) => graph.layer_norm(x, epsilon),
+        log_softmax(x) => graph.log_softmax(x),
+        one_hot(index; classes: u32) => graph.one_hot(index, classes as usize),
+        take(x, index) => graph.take(x, index),
+        embedding(table, index) => graph.embedding(table, index),
+        accumulate(x, decay; reverse: bool) => graph.accumulate(x, decay, reverse),
+        shift(x; reverse: bool) => graph.shift(x, reverse),
+        first(x) => graph.first(x),
+        last(x) => graph.last(x),
+        sum_time(x) => graph.sum_time(x),
+    }
+
+    fn shape_of(&mut self, x: u32) -> Answer<tensors::Shape> {
+        let Shape { lead, dims } = self.graph(|graph| graph.shape(Tensor(x)))?;
+        let lead = match lead {
+            Lead::None => tensors::Lead::None,
+            Lead::Batch => tensors::Lead::Batch,
+            Lead::Steps => tensors::Lead::Steps,
+        };
+        Ok(tensors::Shape { lead, dims: dims.into_iter().map(|dim| dim as u32).collect() })
+    }
+
+    fn label(&mut self, x: u32, name: String) -> Answer<()> {
+        self.graph(|graph| graph.label(Tensor(x), &name))
+    }
+
+    fn begin_scan(&mut self, sequences: Vec<u32>, initial: Vec<u32>, reverse: bool) -> Answer<tensors::ScanBody> {
+        let body = self.graph(|graph| graph.begin_scan(&all(sequences), &all(initial), reverse))?;
+        Ok(tensors::ScanBody { inputs: handles(body.inputs), carries: handles(body.carries) })
+    }
+
+    fn end_scan(&mut self, next: Vec<u32>, outputs: Vec<u32>) -> Answer<Vec<u32>> {
+        self.graph(|graph| graph.end_scan(&all(next), &all(outputs))).map(handles)
+    }
+}
+
+impl Host {
+    fn add_distribution(
+        &mut self,
+        make: impl FnOnce(&mut Graph) -> sandlot_tensor::Result<Distribution>,
+    ) -> Answer<u32> {
+        let (distribution, limit) = (self.graph(make)?, self.sandbox.limits.graph_nodes);
+        let distributions = &mut self.recorder()?.distributions;
+        ensure!((distributions.len() as u64) < limit, "there are {limit} distributions already");
+        distributions.push(distribution);
+        Ok(distributions.len() as u32 - 1)
+    }
+
+    fn with_distribution(
+        &mut self,
+        handle: u32,
+        record: impl FnOnce(&mut Graph, Distribution) -> sandlot_tensor::Result<Tensor>,
+    ) -> Answer<u32> {
+        let distribution = self.distribution(handle)?;
+        self.record(|graph| record(graph, distribution))
+    }
+
+    fn distribution(&mut self, handle: u32) -> Answer<Distribution> {
+        let found = self.recorder()?.distributions.get(handle as usize);
+        found.copied().ok_or_else(|| format!("{handle} is no distribution's handle"))
+    }
+}
+
+impl distributions::Host for Host {
+    fn categorical(&mut self, logits: u32, mask: Option<u32>) -> Answer<u32> {
+        self.add_distribution(|graph| graph.categorical(Tensor(logits), mask.map(Tensor)))
+    }
+
+    fn bernoulli(&mut self, logits: u32, mask: Option<u32>) -> Answer<u32> {
+        self.add_distribution(|graph| graph.bernoulli(Tensor(logits), mask.map(Tensor)))
+    }
+
+    fn gaussian(&mut self, mean: u32, log_std: u32) -> Answer<u32> {
+        self.add_distribution(|graph| graph.gaussian(Tensor(mean), Tensor(log_std)))
+    }
+
+    fn sample(&mut self, of: u32) -> Answer<u32> {
+        self.with_distribution(of, Graph::sample)
+    }
+
+    fn mode(&mut self, of: u32) -> Answer<u32> {
+        self.with_distribution(of, Graph::mode)
+    }
+
+    fn log_prob(&mut self, of: u32, value: u32) -> Answer<u32> {
+        self.with_distribution(of, |graph, of| graph.log_prob(of, Tensor(value)))
+    }
+
+    fn entropy(&mut self, of: u32) -> Answer<u32> {
+        self.with_distribution(of, Graph::entropy)
+    }
+
+    fn kl(&mut self, p: u32, q: u32) -> Answer<u32> {
+        let q = self.distribution(q)?;
+        self.with_distribution(p, |graph, p| graph.kl(p, q))
+    }
+
+    operations! { graph: tanh_log_slope(x) => graph.tanh_log_slope(x), }
+}

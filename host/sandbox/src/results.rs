@@ -1,0 +1,225 @@
+//! What environments deliver. It is copied straight out of their memory, and checked before anyone reads it.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use wasmtime::component::{Linker, WasmList, WasmStr};
+
+use crate::bindings::interface;
+use crate::error::ensure;
+use crate::instance::{Host, fault};
+use crate::spec::{Spec, all_finite};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Role {
+    Observation(usize),
+    /// The index counts all parts of the action.
+    Mask(usize),
+    Reward,
+    /// `terminated` or `truncated`. It is all zeros if it is not delivered.
+    Flag,
+    Final(usize),
+    Metric,
+}
+
+#[derive(Debug)]
+struct Column {
+    name: String,
+    role: Role,
+    row_bytes: usize,
+    data: Vec<u8>,
+    /// The bytes that the running call has delivered.
+    delivered: Option<usize>,
+}
+
+impl Column {
+    /// Whether it has rows only for the slots whose episodes ended.
+    fn packed(&self) -> bool {
+        matches!(self.role, Role::Final(_) | Role::Metric)
+    }
+}
+
+const REWARD: usize = 0;
+const TERMINATED: usize = 1;
+const TRUNCATED: usize = 2;
+const OBSERVATIONS: usize = 3;
+
+/// The outcome of the last reset or step of some environments, a row for each.
+#[derive(Debug)]
+pub struct Results {
+    spec: Arc<Spec>,
+    /// The three above; then the observations, the final ones, the metrics and the masks.
+    columns: Vec<Column>,
+    ended: Vec<usize>,
+    /// The rows of the instance that is being called.
+    window: Range<usize>,
+}
+
+impl Results {
+    pub(crate) fn new(spec: Arc<Spec>, count: usize) -> Self {
+        let mut columns = Vec::new();
+        let mut add = |name: String, role, row_bytes| {
+            let mut column = Column { name, role, row_bytes, data: Vec::new(), delivered: None };
+            column.data = vec![0; if column.packed() { 0 } else { count * row_bytes }];
+            columns.push(column);
+        };
+        add("reward".into(), Role::Reward, 4);
+        add("terminated".into(), Role::Flag, 1);
+        add("truncated".into(), Role::Flag, 1);
+        for (prefix, role) in [("obs", Role::Observation as fn(_) -> _), ("final", Role::Final)] {
+            for (index, part) in spec.observation.iter().enumerate() {
+                add(format!("{prefix}.{}", part.name), role(index), part.row_bytes());
+            }
+        }
+        spec.metrics.iter().for_each(|name| add(format!("metric.{name}"), Role::Metric, 4));
+        for (index, part) in spec.action.iter().enumerate().filter(|(_, part)| part.masked) {
+            add(format!("mask.{}", part.name), Role::Mask(index), part.mask_width());
+        }
+        Self { spec, columns, ended: Vec::new(), window: 0..0 }
+    }
+
+    /// A part of what each environment shows now. After an episode's end, that is the next one's start.
+    pub fn observation(&self, part: usize) -> &[u8] {
+        &self.columns[OBSERVATIONS + part].data
+    }
+
+    /// Fills `rows` with a part of what each step truly led to, which differs where an episode ended.
+    pub fn next_observation(&self, part: usize, rows: &mut [u8]) {
+        rows.copy_from_slice(self.observation(part));
+        let finals = &self.columns[OBSERVATIONS + self.spec.observation.len() + part];
+        for (&row, last) in self.ended.iter().zip(finals.data.chunks_exact(finals.row_bytes)) {
+            rows[row * last.len()..][..last.len()].copy_from_slice(last);
+        }
+    }
+
+    /// The mask of a part of the action, if it has one.
+    pub fn mask(&self, part: usize) -> Option<&[u8]> {
+        self.columns.iter().find(|column| column.role == Role::Mask(part)).map(|column| &*column.data)
+    }
+
+    /// The rewards, as the bytes of `f32`s.
+    pub fn reward_bytes(&self) -> &[u8] {
+        &self.columns[REWARD].data
+    }
+
+    /// The rewards.
+    pub fn rewards(&self) -> impl Iterator<Item = f32> {
+        floats(self.reward_bytes())
+    }
+
+    /// 1 where an episode ended by its own rules.
+    pub fn terminated(&self) -> &[u8] {
+        &self.columns[TERMINATED].data
+    }
+
+    /// 1 where an episode was cut short.
+    pub fn truncated(&self) -> &[u8] {
+        &self.columns[TRUNCATED].data
+    }
+
+    /// The rows whose episodes ended, in order.
+    pub fn ended(&self) -> &[usize] {
+        &self.ended
+    }
+
+    /// The spec's metrics, for the episode at this position in [`Results::ended`].
+    pub fn metrics(&self, position: usize) -> impl Iterator<Item = f32> {
+        let metrics = self.columns.iter().filter(|column| column.role == Role::Metric);
+        metrics.flat_map(move |column| floats(&column.data[position * 4..][..4]))
+    }
+
+    /// Prepares for a call to the instance that has these rows. Instances are called in order.
+    pub(crate) fn begin(&mut self, window: Range<usize>) {
+        for column in &mut self.columns {
+            column.delivered = None;
+            if column.role == Role::Flag {
+                column.data[window.clone()].fill(0);
+            } else if column.packed() && window.start == 0 {
+                column.data.clear();
+            }
+        }
+        self.ended.retain(|&row| row < window.start);
+        self.window = window;
+    }
+
+    fn put(&mut self, name: &str, bytes: &[u8]) -> Result<(), String> {
+        let column = self.columns.iter_mut().find(|column| column.name == name);
+        let column = column.ok_or_else(|| format!("it delivered `{name}`, which its spec does not call for"))?;
+        ensure!(column.delivered.replace(bytes.len()).is_none(), "it delivered `{name}` twice");
+        let (rows, row_bytes) = (self.window.len(), column.row_bytes);
+        let fits = bytes.len() == rows * row_bytes || column.packed() && bytes.len() < rows * row_bytes;
+        ensure!(fits, "`{name}` has {} bytes, where {rows} environments need {row_bytes} each", bytes.len());
+        if column.packed() {
+            column.data.extend_from_slice(bytes);
+        } else {
+            column.data[self.window.start * row_bytes..][..bytes.len()].copy_from_slice(bytes);
+        }
+        Ok(())
+    }
+
+    /// Checks what the call delivered. Messages number the first row `first`.
+    pub(crate) fn finish(&mut self, stepped: bool, first: usize) -> Result<(), String> {
+        let (window, earlier) = (self.window.clone(), self.ended.len());
+        if self.columns[TERMINATED].delivered.is_some() || self.columns[TRUNCATED].delivered.is_some() {
+            let (terminated, truncated) = (&self.columns[TERMINATED].data, &self.columns[TRUNCATED].data);
+            self.ended.extend(window.clone().filter(|&row| stepped && terminated[row] | truncated[row] != 0));
+        }
+        for column in &self.columns {
+            let Column { name, row_bytes, delivered, .. } = column;
+            let rows = if column.packed() { earlier..self.ended.len() } else { window.clone() };
+            let optional = column.role == Role::Flag || column.role == Role::Reward && !stepped || rows.is_empty();
+            let Some(delivered) = *delivered else {
+                ensure!(optional, "it did not deliver `{name}`");
+                continue;
+            };
+            let count = rows.len();
+            ensure!(
+                delivered == count * row_bytes,
+                "`{name}` has {delivered} bytes, where {count} ended episodes need {row_bytes} each"
+            );
+            if let Some((row, problem)) = self.first_fault(column, &column.data[rows.start * row_bytes..][..delivered])
+            {
+                let row = if column.packed() { self.ended[rows.start + row] } else { rows.start + row };
+                return Err(format!("in environment {}, `{name}` {problem}", first + row));
+            }
+        }
+        Ok(())
+    }
+
+    fn first_fault(&self, column: &Column, rows: &[u8]) -> Option<(usize, String)> {
+        let not_a_flag = || {
+            let (index, value) = rows.iter().enumerate().find(|(_, value)| **value > 1)?;
+            Some((index / column.row_bytes, format!("is {value}, not 0 or 1")))
+        };
+        match column.role {
+            Role::Observation(part) | Role::Final(part) => self.spec.observation[part].first_fault(rows),
+            Role::Reward if !all_finite(rows) => {
+                floats(rows).enumerate().find(|(_, x)| !x.is_finite()).map(|(row, x)| (row, format!("is {x}")))
+            }
+            Role::Reward | Role::Metric => None,
+            Role::Flag => not_a_flag(),
+            Role::Mask(part) => not_a_flag().or_else(|| {
+                let groups = self.spec.action[part].space.groups();
+                let empty = |mut mask: &[u8]| {
+                    groups.iter().any(|&size| mask.split_off(..size).is_none_or(|group| !group.contains(&1)))
+                };
+                Some((rows.chunks_exact(column.row_bytes).position(empty)?, "allows no action".into()))
+            }),
+        }
+    }
+}
+
+fn floats(bytes: &[u8]) -> impl Iterator<Item = f32> {
+    bytes.as_chunks().0.iter().map(|&bytes| f32::from_le_bytes(bytes))
+}
+
+/// Adds `results.put` by hand: generated bindings would copy its arguments once more.
+pub(crate) fn link(linker: &mut Linker<Host>) -> wasmtime::Result<()> {
+    linker.instance(&interface("results"))?.func_wrap("put", |mut store, (name, data): (WasmStr, WasmList<u8>)| {
+        let lent = store.data_mut().results.take();
+        let mut results = lent.ok_or_else(|| fault("it delivered results outside `reset` and `step`"))?;
+        let outcome = name.to_str(&store).and_then(|name| results.put(&name, data.as_le_slice(&store)).map_err(fault));
+        store.data_mut().results = Some(results);
+        outcome
+    })
+}

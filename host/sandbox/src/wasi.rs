@@ -1,0 +1,88 @@
+//! The WASI that plugins see: no files, network or variables, seeded randomness, and a clock that only sleep moves.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use sandlot_tensor::random::Key;
+use wasmtime::StoreContextMut;
+use wasmtime::component::{Linker, Resource};
+use wasmtime_wasi::p2::{DynPollable, Pollable, subscribe};
+use wasmtime_wasi::{HostMonotonicClock, HostWallClock, WasiCtx, async_trait};
+
+use crate::instance::Host;
+use crate::output::Output;
+
+const CLOCK: &str = "wasi:clocks/monotonic-clock@0.2.12";
+
+/// The nanoseconds that a plugin has slept.
+#[derive(Clone, Default)]
+pub(crate) struct Clock(Arc<AtomicU64>);
+
+impl HostMonotonicClock for Clock {
+    fn resolution(&self) -> u64 {
+        1
+    }
+
+    fn now(&self) -> u64 {
+        self.0.load(Ordering::Relaxed)
+    }
+}
+
+impl HostWallClock for Clock {
+    fn resolution(&self) -> Duration {
+        Duration::from_nanos(1)
+    }
+
+    fn now(&self) -> Duration {
+        Duration::from_nanos(HostMonotonicClock::now(self))
+    }
+}
+
+pub(crate) fn context(key: Key, clock: &Clock, output: &Output) -> WasiCtx {
+    use rand::SeedableRng;
+
+    let random = |purpose| rand::rngs::Xoshiro256PlusPlus::seed_from_u64(key.named(purpose).bits());
+    WasiCtx::builder()
+        .stdout(output.clone())
+        .stderr(output.clone())
+        .secure_random(random("secure"))
+        .insecure_random(random("insecure"))
+        .insecure_random_seed(key.bits().into())
+        .wall_clock(clock.clone())
+        .monotonic_clock(clock.clone())
+        .allow_tcp(false)
+        .allow_udp(false)
+        .allow_ip_name_lookup(false)
+        .build()
+}
+
+/// Adds WASI. A deadline cannot interrupt a host call that blocks, so a sleep is charged to it and returns at once.
+pub(crate) fn link(linker: &mut Linker<Host>) -> wasmtime::Result<()> {
+    wasmtime_wasi::p2::add_to_linker_sync(linker)?;
+    let mut clock = linker.allow_shadowing(true).instance(CLOCK)?;
+    clock.func_wrap("now", |store, ()| Ok((HostMonotonicClock::now(&store.data().clock),)))?;
+    clock.func_wrap("resolution", |_, ()| Ok((1u64,)))?;
+    clock.func_wrap("subscribe-duration", |store, (nanoseconds,): (u64,)| sleep(store, nanoseconds))?;
+    clock.func_wrap("subscribe-instant", |store, (instant,): (u64,)| {
+        let nanoseconds = instant.saturating_sub(HostMonotonicClock::now(&store.data().clock));
+        sleep(store, nanoseconds)
+    })?;
+    linker.allow_shadowing(false);
+    Ok(())
+}
+
+fn sleep(mut store: StoreContextMut<Host>, nanoseconds: u64) -> wasmtime::Result<(Resource<DynPollable>,)> {
+    let host = store.data_mut();
+    host.charge(Duration::from_nanos(nanoseconds))?;
+    host.clock.0.fetch_add(nanoseconds, Ordering::Relaxed);
+    let woken = host.resources.push(Woken)?;
+    Ok((subscribe(&mut host.resources, woken)?,))
+}
+
+struct Woken;
+
+#[async_trait]
+impl Pollable for Woken {
+    async fn ready(&mut self) {}
+}

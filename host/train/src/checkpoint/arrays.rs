@@ -1,0 +1,99 @@
+//! Named arrays, as safetensors files hold them.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use bytemuck::Pod;
+use safetensors::tensor::TensorView;
+use safetensors::{Dtype, SafeTensorError, SafeTensors};
+use sandlot_tensor::Table;
+
+/// A type that an array can hold.
+pub(crate) trait Element: Pod {
+    const DTYPE: Dtype;
+}
+
+macro_rules! elements {
+    ($($type:ty = $dtype:ident),*) => {$(
+        impl Element for $type {
+            const DTYPE: Dtype = Dtype::$dtype;
+        }
+    )*};
+}
+
+elements!(u8 = U8, i32 = I32, u64 = U64, f32 = F32, f64 = F64);
+
+#[derive(Debug, Clone)]
+struct Array {
+    dtype: Dtype,
+    shape: Vec<usize>,
+    bytes: Vec<u8>,
+}
+
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Arrays(BTreeMap<String, Array>);
+
+impl Arrays {
+    pub fn decode(file: &[u8]) -> Result<Self, SafeTensorError> {
+        let own =
+            |view: TensorView| Array { dtype: view.dtype(), shape: view.shape().to_vec(), bytes: view.data().to_vec() };
+        Ok(Self(SafeTensors::deserialize(file)?.tensors().into_iter().map(|(name, view)| (name, own(view))).collect()))
+    }
+
+    /// The same arrays always give the same bytes.
+    pub fn encode(&self) -> Vec<u8> {
+        let views = self
+            .0
+            .iter()
+            .map(|(name, array)| Ok((name, TensorView::new(array.dtype, array.shape.clone(), &array.bytes)?)));
+        let file =
+            views.collect::<Result<Vec<_>, SafeTensorError>>().and_then(|views| safetensors::serialize(views, None));
+        file.expect("each array's shape fits its bytes")
+    }
+
+    /// Every column of a table, as `[time, environment, ...]`.
+    pub fn of_table(table: &Table) -> Self {
+        let mut arrays = Self::default();
+        for (column, spec) in table.columns() {
+            let shape = [&[table.time(), table.batch()], &spec.dims[..]].concat();
+            match spec.dtype {
+                sandlot_tensor::Dtype::F32 => arrays.insert::<f32>(&spec.name, &shape, table.values(column)),
+                sandlot_tensor::Dtype::I32 => arrays.insert::<i32>(&spec.name, &shape, table.values(column)),
+                sandlot_tensor::Dtype::U8 => arrays.insert::<u8>(&spec.name, &shape, table.values(column)),
+            }
+        }
+        arrays
+    }
+
+    pub fn insert<T: Element>(&mut self, name: &str, shape: &[usize], values: &[T]) {
+        self.0.insert(
+            name.into(),
+            Array { dtype: T::DTYPE, shape: shape.to_vec(), bytes: bytemuck::cast_slice(values).to_vec() },
+        );
+    }
+
+    /// Lengthens a vector, or starts one.
+    pub fn append<T: Element>(&mut self, name: &str, values: &[T]) {
+        let array = self.0.entry(name.into()).or_insert(Array { dtype: T::DTYPE, shape: vec![0], bytes: Vec::new() });
+        array.shape[0] += values.len();
+        array.bytes.extend_from_slice(bytemuck::cast_slice(values));
+    }
+
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.0.keys().map(String::as_str)
+    }
+
+    pub fn shape(&self, name: &str) -> Option<&[usize]> {
+        Some(&self.0.get(name)?.shape)
+    }
+
+    /// An array's values, if it exists with this type.
+    pub fn get<T: Element>(&self, name: &str) -> Option<Vec<T>> {
+        self.0.get(name).filter(|array| array.dtype == T::DTYPE).map(|array| bytemuck::pod_collect_to_vec(&array.bytes))
+    }
+
+    /// Part of a vector, if it has this length.
+    pub fn rows<T: Element>(&self, name: &str, len: usize, rows: Range<usize>) -> Option<Vec<T>> {
+        self.get(name).filter(|all| all.len() == len).map(|all| all[rows].to_vec())
+    }
+}

@@ -1,0 +1,137 @@
+//! What a checkpoint holds, and how that maps to a graph's variables. `docs/runs.md` describes the files.
+
+mod arrays;
+mod store;
+mod writer;
+
+use std::collections::VecDeque;
+
+pub(crate) use arrays::Arrays;
+use sandlot_sandbox::{Error, Result};
+use sandlot_tensor::{Graph, Role, VariableInfo};
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+pub use store::{Checkpoints, Which};
+pub(crate) use writer::Writer;
+
+/// The best evaluation of a run.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub struct Best {
+    /// The step of its checkpoint.
+    pub step: u64,
+    /// Its score.
+    pub score: f64,
+}
+
+/// How far a run has come.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Progress {
+    /// The environment steps taken.
+    pub step: u64,
+    /// The updates made.
+    pub updates: u64,
+    /// The training episodes that have ended.
+    pub episodes: u64,
+    /// The time spent in the training loop.
+    pub seconds: f64,
+    /// The returns of the last training episodes.
+    pub recent_returns: VecDeque<f64>,
+    /// The score of the evaluation at this very step, if there was one.
+    pub score: Option<f64>,
+    /// The best evaluation so far.
+    pub best: Option<Best>,
+    /// The length of `metrics.jsonl`.
+    pub metrics_bytes: u64,
+}
+
+impl Progress {
+    /// The mean return of the last training episodes; NaN if none has ended.
+    pub fn mean_return(&self) -> f64 {
+        crate::episodes::mean(self.recent_returns.iter().copied())
+    }
+}
+
+/// A run at one update boundary.
+#[derive(Debug, Clone)]
+pub struct Checkpoint {
+    /// Its counters.
+    pub progress: Progress,
+    /// Parameters and statistics: all that acting and fine-tuning need.
+    pub(crate) weights: Arrays,
+    /// What only resuming needs: other variables, the algorithm's own state, and the environments.
+    pub(crate) state: Arrays,
+}
+
+fn is_weight(variable: &VariableInfo) -> bool {
+    matches!(variable.role, Role::Parameter | Role::Statistic)
+}
+
+fn progress_name(variable: &VariableInfo) -> String {
+    format!("variable.{}", variable.name)
+}
+
+impl Checkpoint {
+    /// Holds a graph's variables. Weights that are not finite are refused, so that no checkpoint is poisoned.
+    pub(crate) fn new(progress: Progress, graph: &Graph, values: &[f32]) -> Result<Self> {
+        let (mut weights, mut state) = (Arrays::default(), Arrays::default());
+        for variable in graph.variables() {
+            let values = &values[variable.range.clone()];
+            if is_weight(variable) {
+                check_finite(variable, values)?;
+                weights.insert(&variable.name, &variable.dims, values);
+            } else if variable.role == Role::Progress {
+                state.insert(&progress_name(variable), &variable.dims, values);
+            }
+        }
+        Ok(Self { progress, weights, state })
+    }
+
+    /// The SHA-256 of its `weights.safetensors`.
+    pub fn weights_sha256(&self) -> String {
+        hex::encode(Sha256::digest(self.weights.encode()))
+    }
+
+    /// Copies its weights into a graph's state. The graph must have just these.
+    pub fn load_weights(&self, graph: &Graph, values: &mut [f32]) -> Result<()> {
+        let misfit = |problem: String| {
+            let help = "the spaces, the networks and the normalisation must be those that it was trained with";
+            Error::new(format!("the checkpoint does not fit: {problem}")).help(help)
+        };
+        for variable in graph.variables().iter().filter(|variable| is_weight(variable)) {
+            let VariableInfo { name, dims, range, .. } = variable;
+            let found = self.weights.shape(name).zip(self.weights.get::<f32>(name));
+            let (shape, saved) = found.ok_or_else(|| misfit(format!("it has no `{name}`")))?;
+            if shape != dims {
+                return Err(misfit(format!("its `{name}` is {shape:?}, not {dims:?}")));
+            }
+            check_finite(variable, &saved)?;
+            values[range.clone()].copy_from_slice(&saved);
+        }
+        let unused =
+            |name: &&str| graph.find_variable(name).is_none_or(|found| !graph.info(found).is_ok_and(is_weight));
+        self.weights
+            .names()
+            .find(unused)
+            .map_or(Ok(()), |name| Err(misfit(format!("nothing here uses its `{}`", name.escape_debug()))))
+    }
+
+    /// Copies every variable that it has. One that a changed option has added keeps its first value.
+    pub fn load_variables(&self, graph: &Graph, values: &mut [f32]) -> Result<()> {
+        self.load_weights(graph, values)?;
+        for variable in graph.variables().iter().filter(|variable| variable.role == Role::Progress) {
+            if let Some(saved) =
+                self.state.get::<f32>(&progress_name(variable)).filter(|saved| saved.len() == variable.range.len())
+            {
+                values[variable.range.clone()].copy_from_slice(&saved);
+            }
+        }
+        Ok(())
+    }
+}
+
+fn check_finite(variable: &VariableInfo, values: &[f32]) -> Result<()> {
+    if values.iter().all(|value| value.is_finite()) {
+        return Ok(());
+    }
+    Err(Error::new(format!("the weight `{}` is not finite", variable.name)))
+}

@@ -1,0 +1,221 @@
+//! The `checkpoints` folder. A checkpoint appears and disappears by one rename, so readers need no lock.
+
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+use sandlot_sandbox::{Error, Result};
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+
+use super::{Arrays, Checkpoint, Progress};
+use crate::folder::{RunFolder, cannot, read_file, sync_folder, write_new};
+
+const FORMAT: u64 = 1;
+const FILES: [&str; 3] = ["weights.safetensors", "state.safetensors", "checkpoint.json"];
+/// In the form that `sha256sum --check` reads.
+const SUMS: &str = "SHA256SUMS";
+/// A checkpoint on its way in or out.
+const PARTIAL: &str = ".partial";
+
+#[derive(Serialize, Deserialize)]
+struct Manifest<T> {
+    format: u64,
+    #[serde(flatten)]
+    rest: T,
+}
+
+/// Chooses one of a run's checkpoints.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Which {
+    /// The newest that is whole.
+    Last,
+    /// The one with the best evaluation.
+    Best,
+    /// The one at this step.
+    Step(u64),
+}
+
+enum Unreadable {
+    /// It has just been pruned.
+    Gone,
+    Damaged(String),
+    Later(u64),
+}
+
+/// The checkpoints of one run.
+#[derive(Debug, Clone)]
+pub struct Checkpoints(PathBuf);
+
+impl Checkpoints {
+    /// Those of the run in this folder.
+    pub fn of(run: &Path) -> Self {
+        Self(run.join(RunFolder::CHECKPOINTS))
+    }
+
+    fn path(&self, step: u64) -> PathBuf {
+        self.0.join(format!("step-{step:012}"))
+    }
+
+    /// Their steps, newest first.
+    pub(crate) fn steps(&self) -> Result<Vec<u64>> {
+        let entries = fs::read_dir(&self.0).map_err(cannot("read", &self.0))?.flatten();
+        let step = |entry: fs::DirEntry| {
+            entry
+                .file_name()
+                .to_str()?
+                .strip_prefix("step-")?
+                .parse()
+                .ok()
+                .filter(|&step| self.path(step) == entry.path())
+        };
+        let mut steps: Vec<u64> = entries.filter_map(step).collect();
+        steps.sort_unstable_by(|a, b| b.cmp(a));
+        Ok(steps)
+    }
+
+    /// Reads one. Looking for the last, it warns of each damaged one that it passes over.
+    pub fn load(&self, which: Which) -> Result<Checkpoint> {
+        let step = match which {
+            Which::Last => return self.last(),
+            Which::Step(step) => step,
+            Which::Best => {
+                let none = || {
+                    Error::new("this run has no best checkpoint, since it has not been evaluated")
+                        .help("leave out `@best`")
+                };
+                self.last()?.progress.best.ok_or_else(none)?.step
+            }
+        };
+        self.read(step).map_err(|problem| self.explain(step, &problem))
+    }
+
+    fn last(&self) -> Result<Checkpoint> {
+        for step in self.steps()? {
+            match self.read(step) {
+                Ok(checkpoint) => return Ok(checkpoint),
+                Err(Unreadable::Gone) if !self.steps()?.contains(&step) => return self.last(),
+                Err(later @ Unreadable::Later(_)) => return Err(self.explain(step, &later)),
+                Err(problem) => tracing::warn!("{}; trying the one before", self.explain(step, &problem)),
+            }
+        }
+        Err(Error::new(format!("{} holds no whole checkpoint", self.0.display())))
+    }
+
+    fn explain(&self, step: u64, problem: &Unreadable) -> Error {
+        let path = self.path(step);
+        match problem {
+            Unreadable::Gone => {
+                let steps: Vec<_> = self.steps().unwrap_or_default().iter().rev().map(u64::to_string).collect();
+                Error::new(format!("there is no checkpoint at step {step}"))
+                    .help(format!("there are: {}", steps.join(", ")))
+            }
+            Unreadable::Damaged(why) => Error::new(format!("the checkpoint {} is damaged: {why}", path.display())),
+            Unreadable::Later(format) => {
+                Error::new(format!("{} has format {format}, which needs a later version of Sandlot", path.display()))
+            }
+        }
+    }
+
+    /// The contents of [`FILES`], checked against their sums.
+    fn read_files(&self, step: u64) -> std::result::Result<[Vec<u8>; 3], Unreadable> {
+        let path = self.path(step);
+        let read = |name: &str| {
+            let missing =
+                |error| if path.exists() { Unreadable::Damaged(format!("{name}: {error}")) } else { Unreadable::Gone };
+            read_file(&path.join(name)).map_err(missing)
+        };
+        let sums = String::from_utf8_lossy(&read(SUMS)?).into_owned();
+        let checked = |name: &str| {
+            let bytes = read(name)?;
+            let whole = sums.lines().any(|line| line == sum_line(name, &bytes));
+            if whole { Ok(bytes) } else { Err(Unreadable::Damaged(format!("{name} does not match its checksum"))) }
+        };
+        let manifest = checked(FILES[2])?;
+        match serde_json::from_slice::<Manifest<()>>(&manifest) {
+            Ok(Manifest { format, .. }) if format > FORMAT => Err(Unreadable::Later(format)),
+            _ => Ok([checked(FILES[0])?, checked(FILES[1])?, manifest]),
+        }
+    }
+
+    fn read(&self, step: u64) -> std::result::Result<Checkpoint, Unreadable> {
+        let [weights, state, manifest] = self.read_files(step)?;
+        let arrays = |bytes: &[u8]| Arrays::decode(bytes).map_err(|error| Unreadable::Damaged(error.to_string()));
+        Ok(Checkpoint {
+            progress: parse_progress(&manifest, step)?,
+            weights: arrays(&weights)?,
+            state: arrays(&state)?,
+        })
+    }
+
+    /// Writes one, weights first, and syncs it. It replaces one at the same step.
+    pub(crate) fn save(&self, checkpoint: &Checkpoint) -> Result<()> {
+        let (partial, path) = (self.0.join(PARTIAL), self.path(checkpoint.progress.step));
+        let write = || {
+            fs::create_dir_all(&self.0)?;
+            self.discard(&path)?;
+            fs::create_dir(&partial)?;
+            let manifest = serde_json::to_vec_pretty(&Manifest { format: FORMAT, rest: &checkpoint.progress })?;
+            let mut sums = String::new();
+            for (name, bytes) in
+                FILES.into_iter().zip([checkpoint.weights.encode(), checkpoint.state.encode(), manifest])
+            {
+                write_new(&partial.join(name), &bytes)?;
+                sums += &(sum_line(name, &bytes) + "\n");
+            }
+            write_new(&partial.join(SUMS), sums.as_bytes())?;
+            sync_folder(&partial)?;
+            fs::rename(&partial, &path)?;
+            sync_folder(&self.0)
+        };
+        write().inspect_err(|_| _ = fs::remove_dir_all(&partial)).map_err(cannot("write the checkpoint", &path))
+    }
+
+    /// Removes all but the newest `keep` whole checkpoints, and the best that each of those knows.
+    pub(crate) fn prune(&self, keep: usize) -> Result<()> {
+        let (mut whole, mut best) = (0, Vec::new());
+        for step in self.steps()? {
+            if whole < keep {
+                if let Ok(progress) = self.read_files(step).and_then(|[.., manifest]| parse_progress(&manifest, step)) {
+                    whole += 1;
+                    best.extend(progress.best.map(|best| best.step));
+                }
+            } else if !best.contains(&step) {
+                self.discard(&self.path(step)).map_err(cannot("remove", &self.path(step)))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Renames the checkpoints after a step, which could not be read, out of the way of new ones.
+    pub(crate) fn set_aside_after(&self, step: u64) -> Result<()> {
+        for path in self.steps()?.into_iter().filter(|&later| later > step).map(|later| self.path(later)) {
+            let mut names = (1..).map(|attempt| path.with_extension(format!("damaged-{attempt}")));
+            let free = names.find(|name| !name.exists()).unwrap_or_default();
+            fs::rename(&path, free).map_err(cannot("rename", &path))?;
+        }
+        Ok(())
+    }
+
+    /// Removes a checkpoint, if it exists, and whatever an interrupted writer left.
+    fn discard(&self, path: &Path) -> io::Result<()> {
+        let partial = self.0.join(PARTIAL);
+        let unless_missing = |outcome: io::Result<()>| {
+            outcome.or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) })
+        };
+        unless_missing(fs::remove_dir_all(&partial))?;
+        unless_missing(fs::rename(path, &partial))?;
+        unless_missing(fs::remove_dir_all(&partial))
+    }
+}
+
+fn sum_line(name: &str, bytes: &[u8]) -> String {
+    format!("{}  {name}", hex::encode(Sha256::digest(bytes)))
+}
+
+fn parse_progress(manifest: &[u8], step: u64) -> std::result::Result<Progress, Unreadable> {
+    match serde_json::from_slice::<Manifest<Progress>>(manifest) {
+        Ok(Manifest { rest, .. }) if rest.step == step && rest.updates <= step && rest.episodes <= step => Ok(rest),
+        Ok(_) => Err(Unreadable::Damaged("its counters do not match its name".into())),
+        Err(error) => Err(Unreadable::Damaged(error.to_string())),
+    }
+}

@@ -1,0 +1,115 @@
+//! A run's folder, and writes that survive a crash.
+
+use std::fs::{self, File, TryLockError};
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use sandlot_sandbox::{Error, Plugin, Result};
+
+use crate::checkpoint::Checkpoints;
+
+/// A run folder, locked for writing until this is dropped or the process ends.
+pub struct RunFolder {
+    path: PathBuf,
+    _lock: File,
+}
+
+impl RunFolder {
+    /// The resolved config. It is written last, so a folder that has it holds a whole run.
+    pub const CONFIG: &str = "config.toml";
+    pub(crate) const METRICS: &str = "metrics.jsonl";
+    pub(crate) const CHECKPOINTS: &str = "checkpoints";
+    const PLUGINS: &str = "plugins";
+    const LOCK: &str = "lock";
+
+    /// Refuses a path that a new run must not be written to.
+    pub fn check_free(path: &Path) -> Result<()> {
+        let trained = Checkpoints::of(path).steps().is_ok_and(|steps| steps.iter().any(|&step| step > 0));
+        let logged = fs::metadata(path.join(Self::METRICS)).is_ok_and(|metrics| metrics.len() > 0);
+        if path.join(Self::CONFIG).exists() || trained || logged {
+            let help = format!("go on with `sandlot resume {}`, or choose another `--out`", path.display());
+            return Err(Error::new(format!("{} already holds a run", path.display())).help(help));
+        }
+        Ok(())
+    }
+
+    /// Makes the folder of a new run.
+    pub fn create(path: &Path) -> Result<Self> {
+        fs::create_dir_all(path).map_err(cannot("create", path))?;
+        let folder = Self::open(path)?;
+        Self::check_free(path)?;
+        Ok(folder)
+    }
+
+    /// Locks a folder that exists.
+    pub fn open(path: &Path) -> Result<Self> {
+        // The folder may be a stranger's, whose links must not lead writes out of it.
+        for name in [Self::METRICS, Self::CHECKPOINTS, Self::PLUGINS, Self::LOCK] {
+            if fs::symlink_metadata(path.join(name)).is_ok_and(|found| !found.is_file() && !found.is_dir()) {
+                return Err(Error::new(format!("{} is a link or a special file", path.join(name).display())));
+            }
+        }
+        let lock_path = path.join(Self::LOCK);
+        let lock = File::options().create(true).append(true).open(&lock_path).map_err(cannot("write", &lock_path))?;
+        match lock.try_lock() {
+            Ok(()) => Ok(Self { path: path.into(), _lock: lock }),
+            Err(TryLockError::WouldBlock) => {
+                Err(Error::new(format!("another process is writing to {}", path.display())))
+            }
+            Err(TryLockError::Error(error)) => Err(cannot("lock", &lock_path)(error)),
+        }
+    }
+
+    /// Where it is.
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// Where a plugin is kept, from the folder.
+    pub fn plugin_path(plugin: &Plugin) -> String {
+        format!("{}/{}.wasm", Self::PLUGINS, plugin.hash)
+    }
+
+    /// Keeps a copy of a plugin, unless there is one.
+    pub fn store_plugin(&self, plugin: &Plugin) -> Result<()> {
+        let name = Self::plugin_path(plugin);
+        if read_file(&self.path.join(&name)).is_ok_and(|stored| stored == *plugin.wasm) {
+            return Ok(());
+        }
+        self.write(&name, &plugin.wasm)
+    }
+
+    /// Replaces a file, wholly or not at all.
+    pub fn write(&self, name: &str, bytes: &[u8]) -> Result<()> {
+        let path = self.path.join(name);
+        let (parent, partial) = (path.parent().unwrap_or(&self.path), path.with_added_extension("partial"));
+        let replace = || {
+            fs::create_dir_all(parent)?;
+            _ = fs::remove_file(&partial);
+            write_new(&partial, bytes)?;
+            fs::rename(&partial, &path)?;
+            sync_folder(parent)
+        };
+        replace().inspect_err(|_| _ = fs::remove_file(&partial)).map_err(cannot("write", &path))
+    }
+}
+
+/// Reads a regular file. A pipe or a device in its place would never end.
+pub fn read_file(path: &Path) -> io::Result<Vec<u8>> {
+    if fs::metadata(path)?.is_file() { fs::read(path) } else { Err(io::Error::other("it is not a file")) }
+}
+
+pub(crate) fn write_new(path: &Path, bytes: &[u8]) -> io::Result<()> {
+    let mut file = File::create_new(path)?;
+    file.write_all(bytes)?;
+    file.sync_all()
+}
+
+/// Makes a rename last. Windows can neither open a folder nor needs to.
+pub(crate) fn sync_folder(path: &Path) -> io::Result<()> {
+    if cfg!(unix) { File::open(path)?.sync_all() } else { Ok(()) }
+}
+
+pub(crate) fn cannot(verb: &str, path: &Path) -> impl FnOnce(io::Error) -> Error {
+    move |error| Error::new(format!("cannot {verb} {}: {error}", path.display()))
+}

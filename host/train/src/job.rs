@@ -1,0 +1,135 @@
+//! Everything that defines a run.
+
+use std::sync::Arc;
+
+use sandlot_sandbox::{Algorithm, Choice, Limits, Policies, Recording, Result, Sandbox, Spec};
+use sandlot_tensor::random::Key;
+use serde::{Deserialize, Serialize};
+
+/// The config's `[run]`. `docs/config.md` explains the keys of all these tables.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct RunSettings {
+    /// The environment steps to take, in all.
+    pub steps: u64,
+    /// The environments, in all.
+    pub envs: usize,
+    /// The root of all randomness.
+    pub seed: u64,
+    /// Where the learner runs.
+    pub device: String,
+    /// The threads that compute; 0 for one a core.
+    pub threads: usize,
+    /// The steps between rows of metrics.
+    pub log_every: u64,
+}
+
+/// Which way an evaluation's score is better.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Goal {
+    /// Higher.
+    Max,
+    /// Lower.
+    Min,
+}
+
+impl Goal {
+    /// Whether a score is at least as good as another. NaN never is.
+    pub fn reaches(self, score: f64, other: f64) -> bool {
+        if self == Self::Max { score >= other } else { score <= other }
+    }
+}
+
+/// The config's `[eval]`.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct EvalSettings {
+    /// The steps between evaluations; 0 for none.
+    pub every: u64,
+    /// The episodes in each.
+    pub episodes: usize,
+    /// What is scored: `return`, `length`, or one of the environment's metrics.
+    pub metric: String,
+    /// Which way is better.
+    pub goal: Goal,
+    /// The score that ends the run.
+    pub stop_at: Option<f64>,
+    /// The steps after which an episode is given up.
+    pub max_length: u64,
+}
+
+/// The config's `[checkpoint]`.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct CheckpointSettings {
+    /// The most steps between checkpoints; 0 for no limit.
+    pub every: u64,
+    /// The most seconds between them; 0 for no limit.
+    pub seconds: f64,
+    /// How many of the newest are kept, beside the best.
+    pub keep: usize,
+}
+
+/// The host's own settings.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Settings {
+    /// The run's size.
+    pub run: RunSettings,
+    /// Evaluation.
+    pub eval: EvalSettings,
+    /// Checkpoints.
+    pub checkpoint: CheckpointSettings,
+    /// The sandbox.
+    pub limits: Limits,
+}
+
+/// An environment with its options, and the spec that those give.
+#[derive(Clone)]
+pub struct World {
+    /// The plugin and its options.
+    pub choice: Choice,
+    /// Its spaces.
+    pub spec: Arc<Spec>,
+}
+
+impl World {
+    /// Asks the environment for its spec.
+    pub fn new(sandbox: &Sandbox, choice: Choice) -> Result<Self> {
+        Ok(Self { spec: Spec::of(sandbox, &choice)?, choice })
+    }
+}
+
+/// A resolved config.
+#[derive(Clone)]
+pub struct Job {
+    /// Where its plugins run.
+    pub sandbox: Sandbox,
+    /// The host's settings.
+    pub settings: Settings,
+    /// What it trains in.
+    pub env: World,
+    /// What it is evaluated in. The spaces are the same.
+    pub eval_env: World,
+    /// What builds its networks.
+    pub policies: Policies,
+    /// How it learns.
+    pub algorithm: Choice,
+}
+
+impl Job {
+    /// The random stream for one purpose.
+    pub fn key(&self, purpose: &str) -> Key {
+        Key::new(self.settings.run.seed).named(purpose)
+    }
+
+    /// Every plugin that it uses, with its options.
+    pub fn choices(&self) -> impl Iterator<Item = &Choice> {
+        [&self.env.choice, &self.eval_env.choice, &self.algorithm].into_iter().chain(self.policies.all())
+    }
+
+    /// Starts the algorithm, which records the graph.
+    pub fn record(&self) -> Result<(Algorithm, Arc<Recording>)> {
+        let (envs, key) = (self.settings.run.envs, self.key("plugins"));
+        let (algorithm, recording) =
+            Algorithm::setup(&self.sandbox, &self.algorithm, &self.policies, &self.env.spec, envs, key)?;
+        Ok((algorithm, Arc::new(recording)))
+    }
+}

@@ -1,0 +1,140 @@
+//! The learner: an engine that an algorithm steers, and the host's copy of the parts of its state that others read.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use sandlot_sandbox::{Algorithm, Data, Error, Recording, Result, Steering};
+use sandlot_tensor::{Column, Device, Engine, FAULT_STREAK, Table, Workload, merge_ranges};
+
+use crate::checkpoint::Arrays;
+use crate::job::Job;
+
+pub(crate) struct Learner {
+    pub recording: Arc<Recording>,
+    pub algorithm: Algorithm,
+    /// Absent only while the algorithm has it.
+    steering: Option<Box<Steering>>,
+    /// As long as the device's state, but current only in `watched`.
+    mirror: Vec<f32>,
+    watched: Vec<Range<usize>>,
+    buffer: Vec<f32>,
+}
+
+impl Learner {
+    /// Records the job's graph, and compiles its programs. It needs a state.
+    pub fn new(job: &Job, device: &Device) -> Result<Self> {
+        let (algorithm, recording) = job.record()?;
+        let (graph, Data::Rollout { steps }) = (&recording.graph, recording.data);
+        let programs: Vec<_> = graph.programs().filter(|&program| program != recording.acting).collect();
+        let workload =
+            Workload { programs: &programs, time: steps, batch: job.settings.run.envs, exploring: true, valid: None };
+        let engine =
+            Engine::new(device, graph, workload).map_err(|error| Error::from(error).during(&recording.title))?;
+        let (key, logged) = (job.key("learner"), Default::default());
+        let steering = Steering { engine, graph: graph.clone(), key, steps: 0, updates: 0, passes: 0, logged };
+        let watched =
+            graph.metrics().iter().map(|metric| &metric.range).chain(graph.health().map(|health| &health.range));
+        let (watched, mirror) = (watched.cloned().collect(), vec![0.0; graph.state_len()]);
+        Ok(Self { recording, algorithm, steering: Some(Box::new(steering)), mirror, watched, buffer: Vec::new() })
+    }
+
+    fn steering(&mut self) -> &mut Steering {
+        self.steering.as_mut().expect("an update hands the steering back")
+    }
+
+    /// The columns that actors must store, and for how many steps.
+    pub fn wants(&mut self) -> (Vec<Column>, usize) {
+        let engine = &self.steering().engine;
+        (engine.inputs().to_vec(), engine.table().time())
+    }
+
+    /// Keeps these parts of [`Learner::mirror`] current too.
+    pub fn watch(&mut self, ranges: impl IntoIterator<Item = Range<usize>>) {
+        self.watched = merge_ranges(self.watched.iter().cloned().chain(ranges));
+    }
+
+    pub fn mirror(&self) -> &[f32] {
+        &self.mirror
+    }
+
+    /// The whole state. This waits for the device.
+    pub fn state(&mut self) -> Result<Vec<f32>> {
+        Ok(self.steering().engine.state()?)
+    }
+
+    /// Replaces the state. Optimisers that had given up may try again.
+    pub fn set_state(&mut self, mut state: Vec<f32>) -> Result<()> {
+        for health in self.recording.graph.health() {
+            state[health.range.end - 1] %= FAULT_STREAK;
+        }
+        self.steering().engine.write(0, &state)?;
+        self.mirror = state;
+        Ok(())
+    }
+
+    /// Brings live options to their values after this many steps.
+    pub fn advance(&mut self, step: u64) -> Result<()> {
+        let recording = self.recording.clone();
+        for live in &recording.live {
+            let (place, value) = (recording.graph.info(live.variable)?.range.start, live.schedule.at(step) as f32);
+            if std::mem::replace(&mut self.mirror[place], value) != value {
+                self.steering().engine.write(place, &[value])?;
+            }
+        }
+        self.algorithm.advance(step)
+    }
+
+    /// Joins fragments into the batch, and sends it to the device.
+    pub fn load<'a>(&mut self, fragments: impl Iterator<Item = (&'a Table, usize)>) -> Result<()> {
+        let engine = &mut self.steering().engine;
+        fragments.for_each(|(fragment, first)| engine.table_mut().paste(fragment, first));
+        Ok(engine.upload()?)
+    }
+
+    /// Has the algorithm learn from the batch, and reads what is watched back, all at once.
+    pub fn update(&mut self, steps: u64, updates: u64) -> Result<()> {
+        let mut steering = self.steering.take().expect("an update hands the steering back");
+        (steering.steps, steering.updates, steering.passes) = (steps, updates, 0);
+        let (steering, outcome) = self.algorithm.update(steering);
+        let engine = &mut self.steering.insert(steering).engine;
+        outcome?;
+        engine.read(&self.watched, &mut self.buffer)?;
+        let mut values = self.buffer.iter();
+        for range in &self.watched {
+            self.mirror[range.clone()].iter_mut().zip(&mut values).for_each(|(old, new)| *old = *new);
+        }
+        Ok(())
+    }
+
+    /// The name of an optimiser that has skipped too many steps in a row.
+    pub fn failed_optimizer(&self) -> Option<&str> {
+        let mut all = self.recording.graph.health();
+        all.find(|health| self.mirror[health.range.end - 1] >= FAULT_STREAK).map(|health| &*health.name)
+    }
+
+    /// The optimiser steps that were skipped in the whole run, for values that were not finite.
+    pub fn skipped(&self) -> u64 {
+        self.recording.graph.health().map(|health| self.mirror[health.range.start] as u64).sum()
+    }
+
+    /// The mean of each of the algorithm's metrics since the last call.
+    pub fn take_metrics(&mut self) -> Result<Vec<(String, f64)>> {
+        let mut means = Vec::new();
+        for metric in self.recording.graph.clone().metrics() {
+            let (sum, count) = (self.mirror[metric.range.start], self.mirror[metric.range.start + 1]);
+            means.push((metric.name.clone(), f64::from(sum) / f64::from(count)));
+            self.steering().engine.write(metric.range.start, &[0.0; 2])?;
+        }
+        means.extend(
+            std::mem::take(&mut self.steering().logged).into_iter().map(|(name, (sum, count))| (name, sum / count)),
+        );
+        Ok(means)
+    }
+
+    /// Every column of the batch, as `[time, environment, ...]`.
+    pub fn batch(&mut self) -> Result<Arrays> {
+        let engine = &mut self.steering().engine;
+        engine.download()?;
+        Ok(Arrays::of_table(engine.table()))
+    }
+}
