@@ -40,6 +40,7 @@ type Outcome = Result<(), Exit>;
 pub fn main(builtins: &Builtins) -> ExitCode {
     let args = args::Args::parse();
     console::start(args.verbose);
+    signals::survive_file_limit();
     let (status, error) = match commands::run(args, builtins) {
         Ok(()) | Err(Exit::Unread) => (0, None),
         Err(Exit::Failed(error)) => (1, Some(error)),

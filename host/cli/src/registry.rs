@@ -43,10 +43,9 @@ pub struct Registry {
 }
 
 impl Registry {
-    /// Starts the WebAssembly engine, with the user's compile cache.
-    pub fn new(builtins: &Builtins) -> Result<Self> {
-        let own = std::env::var_os("SANDLOT_CACHE_DIR").filter(|folder| !folder.is_empty()).map(PathBuf::from);
-        let cache = own.or_else(|| Some(dirs::cache_dir()?.join("sandlot"))).map(|folder| folder.join("compiled"));
+    /// Starts the WebAssembly engine, which keeps what it compiles under `cache`.
+    pub fn new(builtins: &Builtins, cache: Option<PathBuf>) -> Result<Self> {
+        let cache = cache.map(|folder| folder.join("compiled"));
         Ok(Self { builtins: *builtins, runtime: Runtime::new(cache)?, loaded: RefCell::default() })
     }
 

@@ -7,6 +7,12 @@ use sandlot_sandbox::{Error, Result};
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::flag;
 
+/// Makes a write past the limit on file size fail, as on a full disk, rather than kill the process.
+pub fn survive_file_limit() {
+    #[cfg(unix)]
+    let _ = flag::register(signal_hook::consts::SIGXFSZ, Arc::default());
+}
+
 pub struct Signals {
     pub stop: Arc<AtomicBool>,
     number: Arc<AtomicUsize>,
@@ -26,9 +32,7 @@ impl Signals {
             flag::register_usize(signal, self.number.clone(), signal as usize)?;
             flag::register(signal, self.stop.clone())?;
         }
-        // A write past the limit on file size then fails, as on a full disk, and does not kill the process.
-        #[cfg(unix)]
-        flag::register(signal_hook::consts::SIGXFSZ, Arc::default())?;
+
         Ok(())
     }
 

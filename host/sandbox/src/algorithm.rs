@@ -111,8 +111,9 @@ impl Algorithm {
         self.live.advance(&mut self.instance, step)
     }
 
-    /// Runs one update. The steering comes back whatever happens.
-    pub fn update(&mut self, steering: Box<Steering>) -> (Box<Steering>, Result<()>) {
+    /// Runs one update, after so many steps and earlier updates. The steering comes back whatever happens.
+    pub fn update(&mut self, mut steering: Box<Steering>, steps: u64, updates: u64) -> (Box<Steering>, Result<()>) {
+        steering.begin_update(steps, updates);
         self.instance.host().steering = Some(steering);
         let outcome = self.instance.ask(|store| self.guest.call_update(store));
         (self.instance.host().steering.take().expect("no import takes it away"), outcome)

@@ -11,38 +11,49 @@ use crate::error::ensure;
 use crate::instance::Host;
 
 /// The learner's work does not count against a call's deadline, so an endless loop of it must end otherwise.
-const MAX_PASSES: u64 = 1_000_000;
+const MAX_CALLS: u64 = 1_000_000;
 const MAX_METRICS: usize = 1024;
 
 /// What an update works on.
 pub struct Steering {
     /// Holds the batch and the variables.
     pub engine: Engine,
-    /// What the engine was built from.
-    pub graph: Arc<Graph>,
-    /// The root of the learner's randomness.
-    pub key: Key,
-    /// The environment steps so far, the batch's included.
-    pub steps: u64,
-    /// The updates before this one.
-    pub updates: u64,
-    /// The programs run so far in this update.
-    pub passes: u64,
+
     /// The sum and the count of each metric that the algorithm has logged itself.
     pub logged: BTreeMap<String, (f64, f64)>,
+    graph: Arc<Graph>,
+    key: Key,
+    steps: u64,
+    updates: u64,
+    /// The programs run so far in this update.
+    passes: u64,
+    /// Those, and the variables read.
+    calls: u64,
 }
 
 impl Host {
     /// Works on the engine, and moves the deadline by as long as that takes.
     fn steer<T>(&mut self, work: impl FnOnce(&mut Steering) -> Result<T, String>) -> Result<T, String> {
         let start = self.sandbox.runtime.now();
-        let outcome = work(self.steering.as_mut().ok_or("the learner can be steered only during `update`")?);
+        let steering = self.steering.as_mut().ok_or("the learner can be steered only during `update`")?;
+        steering.calls += 1;
+        ensure!(steering.calls <= MAX_CALLS, "one update may run programs and read variables {MAX_CALLS} times");
+        let outcome = work(steering);
         self.deadline = self.deadline.saturating_add(self.sandbox.runtime.now() - start);
         outcome
     }
 }
 
 impl Steering {
+    /// For an engine that was built from this graph. `key` is the root of the learner's randomness.
+    pub fn new(engine: Engine, graph: Arc<Graph>, key: Key) -> Box<Self> {
+        Box::new(Self { engine, logged: BTreeMap::new(), graph, key, steps: 0, updates: 0, passes: 0, calls: 0 })
+    }
+
+    pub(crate) fn begin_update(&mut self, steps: u64, updates: u64) {
+        (self.steps, self.updates, self.passes, self.calls) = (steps, updates, 0, 0);
+    }
+
     fn range(&self, variable: u32) -> Result<std::ops::Range<usize>, String> {
         Ok(self.graph.info(Variable(variable)).map_err(text)?.range.clone())
     }
@@ -55,7 +66,6 @@ fn text(error: sandlot_tensor::Error) -> String {
 impl learner::Host for Host {
     fn run(&mut self, program: u32, shuffle: bool) -> Result<(), String> {
         self.steer(|steering| {
-            ensure!(steering.passes < MAX_PASSES, "one update may run programs {MAX_PASSES} times");
             let key = steering.key.at(steering.updates).at(steering.passes);
             steering.passes += 1;
             let _span =
@@ -74,9 +84,7 @@ impl learner::Host for Host {
 
     fn get(&mut self, variable: u32) -> Result<Vec<f32>, String> {
         self.steer(|steering| {
-            ensure!(steering.passes < MAX_PASSES, "one update may wait for the learner {MAX_PASSES} times");
             let mut values = Vec::new();
-            steering.passes += 1;
             steering.engine.read(&[steering.range(variable)?], &mut values).map_err(text)?;
             Ok(values)
         })

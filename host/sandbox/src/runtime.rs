@@ -75,6 +75,9 @@ impl Runtime {
     fn start(cache: Option<PathBuf>) -> wasmtime::Result<Arc<Self>> {
         let mut config = Config::new();
         config.epoch_interruption(true).concurrency_support(false).relaxed_simd_deterministic(true);
+        // Shared memory images are files, and would fall under a limit that is meant for the disk.
+        #[cfg(unix)]
+        config.memory_init_cow(rustix::process::getrlimit(rustix::process::Resource::Fsize).current.is_none());
         let engine = Engine::new(&config)?;
         let mut linker = Linker::new(&engine);
         wasi::link(&mut linker)?;

@@ -30,12 +30,11 @@ impl Learner {
             Workload { programs: &programs, time: steps, batch: job.settings.run.envs, exploring: true, valid: None };
         let engine =
             Engine::new(device, graph, workload).map_err(|error| Error::from(error).during(&recording.title))?;
-        let (key, logged) = (job.key("learner"), Default::default());
-        let steering = Steering { engine, graph: graph.clone(), key, steps: 0, updates: 0, passes: 0, logged };
+        let steering = Some(Steering::new(engine, graph.clone(), job.key("learner")));
         let watched =
             graph.metrics().iter().map(|metric| &metric.range).chain(graph.health().map(|health| &health.range));
         let (watched, mirror) = (watched.cloned().collect(), vec![0.0; graph.state_len()]);
-        Ok(Self { recording, algorithm, steering: Some(Box::new(steering)), mirror, watched, buffer: Vec::new() })
+        Ok(Self { recording, algorithm, steering, mirror, watched, buffer: Vec::new() })
     }
 
     fn steering(&mut self) -> &mut Steering {
@@ -93,9 +92,9 @@ impl Learner {
 
     /// Has the algorithm learn from the batch, and reads what is watched back, all at once.
     pub fn update(&mut self, steps: u64, updates: u64) -> Result<()> {
-        let mut steering = self.steering.take().expect("an update hands the steering back");
-        (steering.steps, steering.updates, steering.passes) = (steps, updates, 0);
-        let (steering, outcome) = self.algorithm.update(steering);
+        let steering = self.steering.take().expect("an update hands the steering back");
+
+        let (steering, outcome) = self.algorithm.update(steering, steps, updates);
         let engine = &mut self.steering.insert(steering).engine;
         outcome?;
         engine.read(&self.watched, &mut self.buffer)?;

@@ -17,7 +17,8 @@ use crate::args::{Args, Command, count};
 use crate::registry::{Builtins, Registry};
 
 pub fn run(Args { command, json, .. }: Args, builtins: &Builtins) -> Outcome {
-    let registry = &Registry::new(builtins)?;
+    let cache = std::env::var_os("SANDLOT_CACHE_DIR").filter(|folder| !folder.is_empty()).map(PathBuf::from);
+    let registry = &Registry::new(builtins, cache.or_else(|| Some(dirs::cache_dir()?.join("sandlot"))))?;
     match command {
         Command::Train(args) => train::train(&args, registry, json),
         Command::Resume(args) => train::resume(&args, registry, json),

@@ -165,6 +165,8 @@ macro_rules! fill {
         let (vectors, rest) = $out.as_chunks_mut::<LANES>();
         let whole = vectors.len() * LANES;
         for (index, vector) in vectors.iter_mut().enumerate() {
+            // Keeps the compiler from vectorising this loop as well, which it does with gathers.
+            std::hint::black_box(());
             $(let $operand = $operand.vector(index * LANES);)+
             for lane in 0..LANES {
                 $(let $operand = $operand[lane];)+

@@ -170,7 +170,9 @@ def main() -> None:
     torch.manual_seed(0)
     answers: dict[str, object] = {"optimizers": {name: descend(make) for name, make in OPTIMIZERS.items()}}
     answers |= {name: ask(*case) for name, case in CASES.items()}
-    lines = [f'"{name}":{json.dumps(answer, separators=(",", ":"), allow_nan=False)}' for name, answer in answers.items()]
+    lines = [
+        f'"{name}":{json.dumps(answer, separators=(",", ":"), allow_nan=False)}' for name, answer in answers.items()
+    ]
     Path(__file__).with_suffix(".json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
 
 

@@ -83,14 +83,12 @@ impl<'a> Session<'a> {
 
     pub fn run(mut self, watch: &mut dyn FnMut(&Progress)) -> Result<Summary> {
         let ending = loop {
-            match self.iterate() {
-                Ok(ending) => {
-                    watch(&self.trainer.progress);
-                    if let Some(ending) = ending {
-                        break ending;
-                    }
-                }
-                Err(error) => return Err(self.rescue(error)),
+            let before = self.trainer.progress.step;
+            let outcome = self.learn().and_then(|()| self.attend(before));
+            match outcome.inspect(|_| watch(&self.trainer.progress)) {
+                Ok(None) => {}
+                Ok(Some(ending)) => break ending,
+                Err(error) => return Err(self.rescue(error, before)),
             }
         };
         let seconds = self.started.time.elapsed().as_secs_f64();
@@ -107,10 +105,8 @@ impl<'a> Session<'a> {
         })
     }
 
-    /// One update, and what falls due after it.
-    fn iterate(&mut self) -> Result<Option<Ending>> {
-        let before = self.trainer.progress.step;
-        self.learn()?;
+    /// Does what has fallen due in the update that began at step `before`.
+    fn attend(&mut self, before: u64) -> Result<Option<Ending>> {
         let (settings, step) = (&self.trainer.job.settings, self.trainer.progress.step);
         let due = |every: u64| every > 0 && before / every < step / every;
         let (log_due, patience) = (due(settings.run.log_every.max(1)), settings.checkpoint.seconds);
@@ -229,9 +225,11 @@ impl<'a> Session<'a> {
     }
 
     /// Saves what a failure has left sound, so that it costs no more than the update that it struck.
-    fn rescue(mut self, error: Error) -> Error {
+    fn rescue(mut self, error: Error, before: u64) -> Error {
+        // Unless that update was finished, the environments have run ahead of the weights.
+        let whole = self.trainer.progress.step > before;
         if self.trainer.progress.step > self.saved.step
-            && let Err(problem) = self.save(false, false)
+            && let Err(problem) = self.save(whole, false)
         {
             tracing::debug!("no checkpoint of the failed run was saved: {problem}");
         }

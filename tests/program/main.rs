@@ -1,0 +1,14 @@
+//! Whole-program tests: the binary as users run it, and the built-in plugins against independent references.
+
+mod checkpoints;
+mod commands;
+mod config;
+mod contract;
+mod environments;
+mod experience;
+mod failures;
+mod learning;
+mod ppo;
+mod refusals;
+mod resume;
+mod rig;

@@ -1,0 +1,114 @@
+//! The `ppo` plugin's arithmetic on given batches, on both back ends.
+
+use std::sync::Arc;
+
+use sandlot_sandbox::{Data, Steering};
+use sandlot_tensor::random::Key;
+use sandlot_tensor::{Device, Dtype, Engine, Gpu, Graph, Role, Team, Workload};
+use sandlot_train::Job;
+use serde_json::{Map, Value, json};
+
+use crate::rig::{assert_close, job, number, numbers};
+
+fn devices() -> [Device; 2] {
+    [Device::Cpu(Team::new(2)), Device::Gpu(Arc::new(Gpu::open(0).expect("the tests need a Vulkan driver")))]
+}
+
+/// Makes one update from these weights on this batch.
+fn update(job: &Job, device: &Device, weights: &Map<String, Value>, batch: &Value) -> (Arc<Graph>, Engine) {
+    let (mut algorithm, recording) = job.record().unwrap();
+    let (graph, Data::Rollout { steps }) = (recording.graph.clone(), recording.data);
+    let programs: Vec<_> = graph.programs().filter(|&program| program != recording.acting).collect();
+    let workload =
+        Workload { programs: &programs, time: steps, batch: job.settings.run.envs, exploring: true, valid: None };
+    let mut engine = Engine::new(device, &graph, workload).unwrap();
+    engine.write(0, &graph.initial_state(Key::new(1))).unwrap();
+    for (name, values) in weights {
+        let start = graph.info(graph.find_variable(name).expect(name)).unwrap().range.start;
+        engine.write(start, &numbers(values).iter().map(|&value| value as f32).collect::<Vec<_>>()).unwrap();
+    }
+    for column in engine.inputs().to_vec() {
+        let spec = graph.column_spec(column);
+        let bytes = numbers(&batch[&spec.name]).into_iter().flat_map(|value| match spec.dtype {
+            Dtype::F32 => (value as f32).to_le_bytes().to_vec(),
+            Dtype::I32 => (value as i32).to_le_bytes().to_vec(),
+            Dtype::U8 => vec![value as u8],
+        });
+        engine.table_mut().values(column).copy_from_slice(&bytes.collect::<Vec<u8>>());
+    }
+    engine.upload().unwrap();
+    let (mut steering, outcome) = algorithm.update(Steering::new(engine, graph.clone(), Key::new(0)), 0, 0);
+    outcome.unwrap();
+    steering.engine.download().unwrap();
+    (graph, steering.engine)
+}
+
+#[test]
+fn a_whole_update_matches_pytorch() {
+    let cases: Vec<Value> = serde_json::from_str(include_str!("../reference/ppo.json")).unwrap();
+    for device in devices() {
+        for case in &cases {
+            let job = job(&serde_json::from_value::<Vec<String>>(case["config"].clone()).unwrap());
+            let (graph, mut engine) = update(&job, &device, case["before"].as_object().unwrap(), &case["batch"]);
+            let state = engine.state().unwrap();
+            for weight in
+                graph.variables().iter().filter(|variable| matches!(variable.role, Role::Parameter | Role::Statistic))
+            {
+                assert_close(
+                    state[weight.range.clone()].to_vec(),
+                    &numbers(&case["after"][&weight.name]),
+                    2e-5,
+                    &weight.name,
+                );
+            }
+            for (name, expected) in case["metrics"].as_object().unwrap() {
+                let sum = graph.metrics().iter().find(|metric| metric.name == *name).unwrap().range.start;
+                assert_close([state[sum] / state[sum + 1]], &[number(expected)], 2e-5, name);
+            }
+        }
+    }
+}
+
+#[test]
+fn advantages_match_a_scalar_reference_with_an_episode_end_at_every_position() {
+    const TIME: usize = 7;
+    // An environment for each position and each way to end, and one that never ends.
+    const ENVS: usize = 3 * TIME + 1;
+    let (gamma, lambda) = (0.9, 0.7);
+    let options = [
+        format!("gamma={gamma}"),
+        format!("gae_lambda={lambda}"),
+        format!("rollout={TIME}"),
+        "normalize_advantage=false".into(),
+    ];
+    let mut config = options.map(|option| format!("algorithm.{option}")).to_vec();
+    config.extend(["env.plugin=cartpole".into(), format!("run.envs={ENVS}")]);
+
+    let noise = |purpose, width| Vec::from_iter((0..(TIME * ENVS * width) as u32).map(|i| Key::new(purpose).normal(i)));
+    let ends = |ways: [usize; 2]| {
+        Vec::from_iter(
+            (0..TIME * ENVS).map(|row| u8::from(row % ENVS / 3 == row / ENVS && ways.contains(&(row % ENVS % 3)))),
+        )
+    };
+    let (reward, terminated, truncated, zeros) = (noise(0, 1), ends([0, 2]), ends([1, 2]), vec![0; TIME * ENVS]);
+    let batch = json!({
+        "obs.obs": noise(1, 4), "next.obs": noise(2, 4), "action.action": zeros, "log_prob": zeros,
+        "reward": reward, "terminated": terminated, "truncated": truncated,
+    });
+    for device in devices() {
+        let (graph, engine) = update(&job(&config), &device, &Map::new(), &batch);
+        let column = |name| engine.table().values::<f32>(graph.find_column(name).unwrap());
+        let advantage = |mut row: usize| {
+            let (mut sum, mut weight) = (0.0, 1.0);
+            loop {
+                let following = if terminated[row] == 1 { 0.0 } else { gamma * column("next_value")[row] };
+                sum += weight * (reward[row] + following - column("value")[row]);
+                if terminated[row] == 1 || truncated[row] == 1 || row / ENVS == TIME - 1 {
+                    return f64::from(sum);
+                }
+                (row, weight) = (row + ENVS, weight * gamma * lambda);
+            }
+        };
+        assert_close(column("advantage").to_vec(), &Vec::from_iter((0..TIME * ENVS).map(advantage)), 1e-5, "advantage");
+    }
+}
