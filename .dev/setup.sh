@@ -1,0 +1,55 @@
+# shellcheck shell=bash
+# Functions that find or install what the other scripts need. The README lists what they change.
+
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+tools=${SANDLOT_CACHE_DIR:-${XDG_CACHE_HOME:-$HOME/.cache}/sandlot}
+
+say() { echo "set-up: $*" >&2; }
+fail() { echo "error: $*" >&2; exit 1; }
+has() { command -v "$1" >/dev/null; }
+has_target() { [ -d "$(rustc --print target-libdir --target "$1" 2>/dev/null)" ]; }
+
+# Puts a Rust that builds for WebAssembly on PATH, and sets `wasm_target`.
+need_rust() {
+    has cargo || PATH=$PATH:$HOME/.cargo/bin
+    wasm_target=wasm32-wasip2
+    has_target $wasm_target && return
+    if [ ! -x "$tools/rust/bin/cargo" ]; then
+        if has rustup; then
+            say "adding the target $wasm_target with rustup"
+            rustup target add $wasm_target >&2 && return
+        fi
+        local conda
+        conda=$(command -v micromamba || command -v mamba || command -v conda) ||
+            fail "install Rust 1.95 or later from https://rustup.rs, and run \`rustup target add $wasm_target\`"
+        say "installing conda-forge's Rust in $tools/rust"
+        "$conda" create -y -q -p "$tools/rust" --override-channels -c conda-forge \
+            rust=1.96.0 rust-std-wasm32-unknown-unknown=1.96.0 >&2
+    fi
+    wasm_target=wasm32-unknown-unknown
+    export PATH=$tools/rust/bin:$PATH
+}
+
+# The tests run shaders on whichever adapter there is, and fail without one.
+need_vulkan() {
+    [ "$(uname)" = Linux ] || return 0
+    compgen -G '/usr/share/vulkan/icd.d/lvp_icd*' >/dev/null && /sbin/ldconfig -p | grep 'libvulkan\.so\.1' >/dev/null && return
+    has apt-get || { say "install Mesa's lavapipe and the Vulkan loader, unless you have a GPU driver"; return; }
+    local sudo=
+    [ "$(id -u)" = 0 ] || sudo=sudo
+    say "installing software Vulkan with apt-get"
+    $sudo apt-get update -qq >&2
+    $sudo env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq mesa-vulkan-drivers libvulkan1 >&2
+}
+
+# Puts a virtual environment with the packages of a requirements file on PATH.
+need_python() {
+    local venv=$tools/python-$1 wanted=$root/$2
+    if ! cmp -s "$wanted" "$venv/installed.txt"; then
+        say "installing $2 in $venv"
+        python3 -m venv "$venv"
+        "$venv/bin/pip" install --quiet --disable-pip-version-check -r "$wanted" >&2
+        cp "$wanted" "$venv/installed.txt"
+    fi
+    export PATH=$venv/bin:$PATH
+}

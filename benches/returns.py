@@ -1,0 +1,69 @@
+#!/usr/bin/env python3
+"""Trains each recipe with five seeds, and prints the greedy return of its last checkpoint. Fails if one falls short."""
+
+import argparse
+import statistics
+import sys
+import tempfile
+from typing import NamedTuple
+
+from common import print_header, print_row, sandlot
+
+SEEDS = range(1, 6)
+EPISODES = 100
+
+
+class Target(NamedTuple):
+    """What a recipe must reach, as the median over the seeds."""
+
+    recipe: str
+    device: str
+    reach: float
+    within: int
+    quick: bool
+
+
+TARGETS = [
+    Target("cartpole-ppo", "cpu", 490, 100_000, quick=True),
+    Target("acrobot-ppo", "cpu", -85, 1_000_000, quick=False),
+    Target("mountain-car-ppo", "cpu", -120, 1_000_000, quick=False),
+    Target("pendulum-ppo", "cpu", -200, 300_000, quick=True),
+    Target("cartpole-ppo", "gpu", 490, 100_000, quick=False),
+]
+
+
+def measure(target: Target) -> bool:
+    """Prints the target's row, and returns whether it is met."""
+    returns, runs = [], []
+    for seed in SEEDS:
+        with tempfile.TemporaryDirectory() as run:
+            runs.append(sandlot("train", target.recipe, "--device", target.device, "--seed", str(seed), "--out", run))
+            returns.append(sandlot("eval", run, "--episodes", str(EPISODES))["mean_return"])
+    median, steps = statistics.median(returns), max(run["steps"] for run in runs)
+    met: bool = median >= target.reach and steps <= target.within
+    spread = f"{min(returns):.1f} to {max(returns):.1f}"
+    seconds = f"{statistics.median(run['seconds'] for run in runs):.1f}"
+    verdict = f"{target.reach:g}" + ("" if met else " **missed**")
+    print_row([f"`{target.recipe}`", target.device, f"{steps:,}", f"{median:.1f}", spread, verdict, seconds])
+    return met
+
+
+def main() -> None:
+    """Runs the rows that the command line asks for."""
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("recipes", nargs="*", help="only these recipes")
+    parser.add_argument("--quick", action="store_true", help="only the rows that take seconds")
+    parser.add_argument("--device", choices=["cpu", "gpu"], help="only the rows on this device")
+    args = parser.parse_args()
+    chosen = [target for target in TARGETS if target.quick or not args.quick]
+    chosen = [target for target in chosen if args.device in (None, target.device)]
+    chosen = [target for target in chosen if not args.recipes or target.recipe in args.recipes]
+    if not chosen:
+        parser.error("no row matches")
+    print_header("Recipe", "Device", "Steps", "Median return", "Range", "Target", "Seconds")
+    met = [measure(target) for target in chosen]
+    sys.exit(0 if all(met) else 1)
+
+
+if __name__ == "__main__":
+    main()
