@@ -28,6 +28,7 @@ TARGETS = [
     Target("acrobot-ppo", "cpu", -85, 1_000_000, quick=False),
     Target("mountain-car-ppo", "cpu", -120, 1_000_000, quick=False),
     Target("pendulum-ppo", "cpu", -200, 300_000, quick=True),
+    Target("stateless-cartpole-ppo", "cpu", 400, 2_000_000, quick=False),
     Target("cartpole-ppo", "gpu", 490, 100_000, quick=False),
 ]
 

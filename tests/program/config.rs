@@ -41,6 +41,7 @@ fn defaults_follow_the_spaces() {
         ["cartpole", "pendulum"].map(|env| resolved(&desk, "", &format!("--set env.plugin={env}")));
     assert!(discrete.contains("normalize_obs = false") && !discrete.contains("log_std"));
     assert!(continuous.contains("normalize_obs = true") && continuous.contains("log_std = 0.0"));
+    assert!(discrete.contains("\"mlp\"") && resolved(&desk, "", "--set env.plugin=bricks").contains("\"cnn\""));
 }
 
 #[test]
@@ -68,6 +69,9 @@ fn every_recipe_resolves() {
         let (name, summary) = (recipe["name"].as_str().unwrap(), recipe["summary"].as_str().unwrap());
         let text = desk.run(&format!("show {name}")).ends(0, &[]).stdout;
         assert!(text.starts_with(&format!("# {summary}.")));
-        assert!(resolved(&desk, text, "").contains(&format!("plugin = \"{}\"", name.rsplit_once('-').unwrap().0)));
+        let config = resolved(&desk, text, "");
+        let mut plugins =
+            config.lines().filter_map(|line| line.strip_prefix("plugin = ")).map(|name| name.trim_matches('"'));
+        assert!(name.starts_with(plugins.next().unwrap()) && name.ends_with(plugins.next_back().unwrap()));
     }
 }

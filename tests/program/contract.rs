@@ -3,7 +3,7 @@
 use crate::rig::{Desk, SMALL, number};
 
 const PROBES: &str = "train --env probe-env --set env.task=counting --set env.ending=either --algorithm probe-algorithm \
-    --policy probe-policy --set policy.encoder.hidden=[4] --set run.envs=6 --set run.log_every=1";
+    --policy gru --set policy.size=3 --set policy.encoder.hidden=[4] --set run.envs=6 --set run.log_every=1";
 
 #[test]
 fn a_users_files_take_the_place_of_the_built_ins() {
@@ -22,7 +22,7 @@ fn recurrent_state_is_the_same_for_actors_and_learner_and_a_copy_stays_frozen() 
         assert!(number(&rows[0]["copy_gap"]) == 0.0 && number(&rows[3]["copy_gap"]) > 0.01, "{rows:?}");
         let (first, last) = (desk.weights("run", 0), desk.weights("run", 192));
         assert_eq!(last["frozen.encoder.layer0.weight"], first["policy.encoder.layer0.weight"]);
-        assert_ne!(last["policy.cell.bias"], first["policy.cell.bias"]);
+        assert_ne!(last["policy.state.bias"], first["policy.state.bias"]);
     }
 }
 

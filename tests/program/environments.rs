@@ -6,7 +6,7 @@ use sandlot_tensor::random::Key;
 use sandlot_train::Job;
 use serde_json::{Map, Value, json};
 
-use crate::rig::{assert_close, job, number, numbers};
+use crate::rig::{Desk, assert_close, job, lines, number, numbers};
 
 fn each(check: impl Fn(&str, &Job, &Value)) {
     let answers: Map<String, Value> = serde_json::from_str(include_str!("../reference/environments.json")).unwrap();
@@ -60,6 +60,40 @@ fn episodes_are_truncated_at_the_time_limit_and_not_before() {
             assert_eq!((env.results().terminated(), env.results().truncated()), (&[0][..], &[truncated][..]), "{name}");
         }
     });
+}
+
+#[test]
+fn stateless_cartpole_is_cartpole_without_its_velocities() {
+    let trace = |env| lines(&Desk::new().run(&format!("trace {env} --steps 100")).ends(0, &[]).stdout);
+    for (mut whole, part) in trace("cartpole").into_iter().zip(trace("stateless-cartpole")) {
+        ["obs", "next_obs"].into_iter().for_each(|key| whole[key] = json!([whole[key][0], whole[key][2]]));
+        assert_eq!(whole, part);
+    }
+}
+
+#[test]
+fn bricks_pays_for_each_brick_ends_at_a_miss_and_looks_alike_in_both_views() {
+    let trace =
+        |view| lines(&Desk::new().run(&format!("trace bricks --set env.view={view} --steps 400")).ends(0, &[]).stdout);
+    let cells = |grid: &Value, channel| {
+        Vec::from_iter(numbers(grid).chunks(4).zip(0..).filter(|(cell, _)| cell[channel] == 1.0).map(|(_, at)| at))
+    };
+    let steps = trace("grid");
+    assert!(steps.iter().any(|step| step["reward"] == 1.0));
+    for (step, pixels) in steps.iter().zip(trace("pixels")) {
+        let [paddle, ball, bricks, trail]: [Vec<usize>; 4] =
+            [0, 1, 2, 3].map(|channel| cells(&step["next_obs"], channel));
+        assert!(paddle.len() == 2 && ball.len() == 1 && !bricks.contains(&ball[0]) && trail == cells(&step["obs"], 1));
+        assert_eq!((cells(&step["obs"], 2).len() - bricks.len()) as f64, number(&step["reward"]));
+        assert_eq!(step["terminated"], ball[0] / 12 == 11);
+        for (pixel, shade) in numbers(&pixels["next_obs"]).into_iter().enumerate() {
+            let cell = pixel / 84 / 7 * 12 + pixel % 84 / 7;
+            let shown = [(&ball, 255.0), (&paddle, 170.0), (&bricks, 85.0)]
+                .into_iter()
+                .find(|(cells, _)| cells.contains(&cell));
+            assert_eq!(shade, shown.map_or(0.0, |(_, shade)| shade));
+        }
+    }
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! Training on problems whose answers are known.
 
-use crate::rig::{Desk, SMALL, number};
+use crate::rig::{Desk, SMALL, assert_close, number};
 
 #[test]
 fn a_time_out_is_not_a_death() {
@@ -28,6 +28,31 @@ fn every_kind_of_action_is_learned_at_once() {
         let earned = number(&desk.json("eval run")["mean_return"]);
         assert!(earned > 3.9, "{earned} of 4");
     }
+}
+
+#[test]
+fn memory_works_with_images_and_with_masks() {
+    let desk = Desk::new();
+    let cnn = "--policy lstm --set policy.size=4 --set policy.encoder={plugin='cnn',channels=[2],kernels=[3],strides=[2],hidden=[]}";
+    let flags = "--set run.envs=4 --set algorithm.rollout=16 --set algorithm.epochs=1 --steps 128";
+    let [cpu, gpu] = ["cpu", "gpu"].map(|device| {
+        desk.json(&format!(
+            "train --env probe-env --set env.task=picture {cnn} {flags} --device {device} --out {device}"
+        ));
+        desk.weights(device, 128)
+    });
+    assert_ne!(
+        cpu["policy.encoder.picture.conv0.weight"],
+        desk.weights("cpu", 0)["policy.encoder.picture.conv0.weight"]
+    );
+    for (name, weights) in cpu {
+        assert_close(weights, &Vec::from_iter(gpu[&name].iter().copied().map(f64::from)), 1e-4, &name);
+    }
+
+    // With one minibatch in all, a learner that sees the actors' states and masks has their very probabilities.
+    let masked = "--set env.task=match --set env.masked=true --policy gru --set networks.value.plugin=mlp";
+    desk.json(&format!("train --env probe-env {masked} {flags} --set run.log_every=1 --device cpu --out masked"));
+    assert!(desk.rows("masked", "train").iter().all(|row| number(&row["approx_kl"]) < 1e-6));
 }
 
 /// The probe panics at a masked action.

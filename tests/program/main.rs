@@ -9,6 +9,7 @@ mod experience;
 mod failures;
 mod learning;
 mod ppo;
+mod preprocess;
 mod refusals;
 mod resume;
 mod rig;

@@ -5,6 +5,7 @@ Each case has its config, a made-up batch, the weights before and after, and the
 
 import json
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from itertools import pairwise
 from pathlib import Path
 from typing import Any, ClassVar
@@ -13,7 +14,7 @@ import torch
 from shuffle import order
 from torch import Tensor
 from torch.distributions import Bernoulli, Categorical, Distribution, Normal
-from torch.nn.functional import one_hot
+from torch.nn.functional import conv2d, layer_norm, one_hot
 
 TIME, ENVS, HIDDEN = 6, 5, [6, 5]
 ROWS = TIME * ENVS
@@ -45,27 +46,41 @@ class Case(ABC):
 
     config: ClassVar[dict[str, object]]
     options: ClassVar[dict[str, Any]] = OPTIONS
+    sequence = 1
 
     def __init__(self) -> None:
         self.weights: Columns = {}
         self.batch: Columns = {}
 
+    def add_layer(self, name: str, *shape: int) -> None:
+        self.weights[f"{name}.weight"] = (0.5 * noise(*shape)).requires_grad_()
+        self.weights[f"{name}.bias"] = (0.2 * noise(shape[-1])).requires_grad_()
+
     def add_network(self, name: str, inputs: int, heads: dict[str, int]) -> None:
         layers = [(f"layer{index}", *sizes) for index, sizes in enumerate(pairwise([inputs, *HIDDEN]))]
         for layer, rows, columns in layers + [(head, HIDDEN[-1], size) for head, size in heads.items()]:
-            self.weights[f"{name}.{layer}.weight"] = (0.5 * noise(rows, columns)).requires_grad_()
-            self.weights[f"{name}.{layer}.bias"] = (0.2 * noise(columns)).requires_grad_()
+            self.add_layer(f"{name}.{layer}", rows, columns)
+
+    def linear(self, name: str, x: Tensor) -> Tensor:
+        return x @ self.weights[f"{name}.weight"] + self.weights[f"{name}.bias"]
 
     def head(self, network: str, head: str, x: Tensor) -> Tensor:
-        activation = torch.relu if self.config.get("policy.activation") == "relu" else torch.tanh
+        relu = self.config.get("policy.activation") == "relu" or self.config.get("policy.plugin") == "cnn"
+        activation = torch.relu if relu else torch.tanh
         for layer in ("layer0", "layer1", head):
-            x = x @ self.weights[f"{network}.{layer}.weight"] + self.weights[f"{network}.{layer}.bias"]
+            x = self.linear(f"{network}.{layer}", x)
             x = x if layer == head else activation(x)
         return x
 
     def features(self, rows: Columns, prefix: str) -> Tensor:
         """What the value network reads."""
         return rows[f"{prefix}.obs"]
+
+    def value(self, rows: Columns, prefix: str) -> Tensor:
+        return self.head("value", "value", self.features(rows, prefix))[:, 0]
+
+    def optimizer(self, parameters: list[Tensor]) -> torch.optim.Optimizer:
+        return torch.optim.Adam(parameters, lr=self.options["lr"], eps=1e-5)
 
     @abstractmethod
     def factors(self, rows: Columns) -> list[tuple[Distribution, Tensor]]:
@@ -161,10 +176,106 @@ class Mixed(Case):
         ]
 
 
+class Convolutional(Case):
+    """A padded, strided convolution beside a vector, under heads that share them, trained by AdamW."""
+
+    config: ClassVar = {"env.plugin": "probe-env", "env.task": "picture", "policy.plugin": "cnn", "policy.pad": True}
+    config |= {"policy.channels": [3, 2], "policy.kernels": [3, 2], "policy.strides": [2, 1]}
+    options: ClassVar = OPTIONS | {"shared": True, "optimizer": "adamw"}
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.add_layer("policy.picture.conv0", 3, 3, 2, 3)
+        self.add_layer("policy.picture.conv1", 2, 2, 3, 2)
+        self.add_network("policy", 4 * 3 * 2 + 1, {"action.action": 4, "value": 1})
+        self.batch["action.action"] = torch.randint(4, [ROWS])
+        for prefix in ("obs", "next"):
+            self.batch[f"{prefix}.picture"] = torch.randint(256, [ROWS, 5, 4, 2])
+            self.batch[f"{prefix}.step"] = noise(ROWS, 1)
+
+    def features(self, rows: Columns, prefix: str) -> Tensor:
+        x = rows[f"{prefix}.picture"].permute(0, 3, 1, 2) / 255
+        for index, stride in enumerate([2, 1]):
+            weight, bias = (self.weights[f"policy.picture.conv{index}.{part}"] for part in ("weight", "bias"))
+            x = conv2d(x, weight.permute(3, 2, 0, 1), bias, stride, padding=1).relu()
+        return torch.cat([x.permute(0, 2, 3, 1).flatten(1), rows[f"{prefix}.step"]], 1)
+
+    def value(self, rows: Columns, prefix: str) -> Tensor:
+        return self.head("policy", "value", self.features(rows, prefix))[:, 0]
+
+    def factors(self, rows: Columns) -> list[tuple[Distribution, Tensor]]:
+        logits = self.head("policy", "action.action", self.features(rows, "obs"))
+        return [(Categorical(logits=logits), rows["action.action"])]
+
+    def optimizer(self, parameters: list[Tensor]) -> torch.optim.Optimizer:
+        return torch.optim.AdamW(parameters, lr=self.options["lr"], eps=1e-5, weight_decay=0.01)
+
+
+class Recurrent(Case):
+    """An LSTM for the policy and a GRU for the value, each over a normalised layer."""
+
+    config: ClassVar = {"env.plugin": "stateless-cartpole", "policy.plugin": "lstm", "networks.value.plugin": "gru"}
+    config |= {f"{table}.size": 4 for table in ("policy", "networks.value")}
+    config |= {f"{table}.encoder.hidden": [5] for table in ("policy", "networks.value")}
+    config |= {f"{table}.encoder.layer_norm": True for table in ("policy", "networks.value")}
+    options: ClassVar = OPTIONS | {"sequence": 3}
+    sequence = 3
+
+    def __init__(self) -> None:
+        super().__init__()
+        for name, gates, head, size in [("policy", 4, "action.action", 2), ("value", 3, "value", 1)]:
+            for layer, shape in [("encoder.layer0", (2, 5)), ("input", (5, 4 * gates)), ("state", (4, 4 * gates))]:
+                self.add_layer(f"{name}.{layer}", *shape)
+            self.add_layer(f"{name}.{head}", 4, size)
+            self.weights |= {f"{name}.encoder.norm0.{part}": noise(5).requires_grad_() for part in ("scale", "shift")}
+        self.batch = {"obs.obs": noise(ROWS, 2), "next.obs": noise(ROWS, 2), "action.action": torch.randint(2, [ROWS])}
+        self.batch["start"] = (torch.rand(ROWS) < 0.3).long()
+        for name in ("policy0", "policy1", "value0"):
+            self.batch[f"state.{name}"] = noise(ROWS, 4) * (1 - self.batch["start"][:, None])
+
+    def step(self, name: str, x: Tensor, state: list[Tensor]) -> list[Tensor]:
+        scale, shift = (self.weights[f"{name}.encoder.norm0.{part}"] for part in ("scale", "shift"))
+        x = layer_norm(self.linear(f"{name}.encoder.layer0", x), [5], scale, shift).tanh()
+        weights = [self.weights[f"{name}.{layer}.weight"].T for layer in ("input", "state")]
+        weights += [self.weights[f"{name}.{layer}.bias"] for layer in ("input", "state")]
+        return (
+            list(torch.lstm_cell(x, state, *weights)) if name == "policy" else [torch.gru_cell(x, state[0], *weights)]
+        )
+
+    def states(self, name: str, rows: Columns) -> list[Tensor]:
+        """The state after each row. The whole batch is taken row by row, and a minibatch as sequences."""
+        time = 1 if len(rows["start"]) == ROWS else self.sequence
+        state = [column.chunk(time)[0] for key, column in rows.items() if key.startswith(f"state.{name}")]
+        after = []
+        for x, start in zip(rows["obs.obs"].chunk(time), rows["start"].chunk(time), strict=True):
+            state = self.step(name, x, [part * (1 - start[:, None]) for part in state])
+            after.append(state)
+        return [torch.cat(parts) for parts in zip(*after, strict=True)]
+
+    def value(self, rows: Columns, prefix: str) -> Tensor:
+        state = self.states("value", rows)
+        state = self.step("value", rows["next.obs"], state) if prefix == "next" else state
+        return self.linear("value.value", state[0])[:, 0]
+
+    def factors(self, rows: Columns) -> list[tuple[Distribution, Tensor]]:
+        logits = self.linear("policy.action.action", self.states("policy", rows)[0])
+        return [(Categorical(logits=logits), rows["action.action"])]
+
+
+def minibatches(case: Case) -> Iterator[Tensor]:
+    """The rows of each minibatch of each epoch: the first step of each sequence, then the second, and so on."""
+    length, options = case.sequence, case.options
+    for epoch in range(options["epochs"]):
+        sequences = torch.tensor(order(2 + options["normalize_reward"] + epoch, ROWS // length))
+        firsts = sequences // ENVS * length * ENVS + sequences % ENVS
+        for chosen in firsts.split(options["minibatch"] // length):
+            yield torch.cat([chosen + step * ENVS for step in range(length)])
+
+
 def advantages(case: Case, reward: Tensor) -> tuple[Tensor, Tensor]:
     """The normalised advantages, and the value targets."""
     batch, gamma = case.batch, case.options["gamma"]
-    value, following = (case.head("value", "value", case.features(batch, prefix))[:, 0] for prefix in ("obs", "next"))
+    value, following = (case.value(batch, prefix) for prefix in ("obs", "next"))
     advantage = torch.zeros(ROWS + ENVS)
     for row in reversed(range(ROWS)):
         advantage[row] = reward[row] - value[row] + (0 if batch["terminated"][row] else gamma * following[row])
@@ -183,15 +294,14 @@ def update(case: Case) -> list[dict[str, float]]:
     with torch.no_grad():
         advantage, target = advantages(case, reward)
     parameters = [weight for weight in case.weights.values() if weight.requires_grad]
-    adam, clip, metrics = torch.optim.Adam(parameters, lr=options["lr"], eps=1e-5), options["clip"], []
-    epochs = (order(2 + options["normalize_reward"] + epoch, ROWS) for epoch in range(options["epochs"]))
-    for chosen in (rows for epoch in epochs for rows in torch.tensor(epoch).split(options["minibatch"])):
+    optimizer, clip, metrics = case.optimizer(parameters), options["clip"], []
+    for chosen in minibatches(case):
         rows = {name: column[chosen] for name, column in batch.items()}
         log_prob, entropy = case.log_prob_and_entropy(rows)
         ratio = (log_prob - rows["log_prob"]).exp()
         found = {
             "policy_loss": -torch.min(ratio * advantage[chosen], ratio.clamp(1 - clip, 1 + clip) * advantage[chosen]),
-            "value_loss": (case.head("value", "value", case.features(rows, "obs"))[:, 0] - target[chosen]) ** 2,
+            "value_loss": (case.value(rows, "obs") - target[chosen]) ** 2,
             "entropy": entropy,
             "approx_kl": ratio - 1 - ratio.log(),
             "clip_fraction": ((ratio - 1).abs() > clip).double(),
@@ -199,13 +309,13 @@ def update(case: Case) -> list[dict[str, float]]:
         loss = (
             found["policy_loss"] + options["value_weight"] * found["value_loss"] - options["entropy_weight"] * entropy
         )
-        adam.zero_grad()
+        optimizer.zero_grad()
         loss.mean().backward()
         found["grad_norm"] = torch.nn.utils.clip_grad_norm_(parameters, options["max_grad_norm"])
         metrics.append({name: value.mean().item() for name, value in found.items()})
         if 0 < options["target_kl"] < metrics[-1]["approx_kl"]:
             break
-        adam.step()
+        optimizer.step()
     if options["normalize_obs"]:
         case.merge("obs.obs", batch["obs.obs"])
     return metrics
@@ -221,7 +331,7 @@ def ask(case: Case) -> dict[str, object]:
     case.batch["log_prob"] = (case.log_prob_and_entropy(case.batch)[0].detach() + 0.1 * noise(ROWS)).round(decimals=3)
     before, metrics = flat(case.weights), update(case)
     print(f"{type(case).__name__}: {len(metrics)} minibatches")
-    config = case.config | {"run.envs": ENVS, "policy.hidden": HIDDEN}
+    config = case.config | {"run.envs": ENVS} | ({} if case.sequence > 1 else {"policy.hidden": HIDDEN})
     config |= {f"algorithm.{name}": value for name, value in case.options.items()}
     return {
         "config": [f"{key}={json.dumps(value)}" for key, value in config.items()],
@@ -236,7 +346,8 @@ def main() -> None:
     torch.set_default_dtype(torch.float64)
     torch.manual_seed(0)
     lines = [
-        json.dumps(ask(case), separators=(",", ":"), allow_nan=False) for case in (Discrete(), Normalised(), Mixed())
+        json.dumps(ask(case), separators=(",", ":"), allow_nan=False)
+        for case in (Discrete(), Normalised(), Mixed(), Convolutional(), Recurrent())
     ]
     Path(__file__).with_suffix(".json").write_text("[\n" + ",\n".join(lines) + "\n]\n")
 

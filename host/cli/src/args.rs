@@ -50,7 +50,7 @@ pub struct Train {
     /// The environment: a built-in's name, or the path of a .wasm file
     #[arg(long)]
     pub env: Option<String>,
-    /// The policy, likewise [default: mlp]
+    /// The policy, likewise [default: mlp, or cnn for images]
     #[arg(long)]
     pub policy: Option<String>,
     /// The algorithm, likewise [default: ppo]

@@ -11,7 +11,7 @@ use crate::bindings::guest::environment_state;
 use crate::choice::{Choice, Follower};
 use crate::error::{Error, Result};
 use crate::instance::{Host, Instance, exported};
-use crate::results::Results;
+use crate::results::{Preprocessor, Results};
 use crate::runtime::Sandbox;
 use crate::spec::Spec;
 
@@ -35,6 +35,7 @@ struct Member {
     actions: Vec<Vec<u8>>,
     /// The starts that it has not been told of yet.
     upcoming: Vec<Start>,
+    idle: Vec<u32>,
 }
 
 /// An episode's seed depends on the key, the environment's number in the job, and the episode's number in it.
@@ -63,6 +64,9 @@ pub struct Environments {
     seeds: Seeds,
     /// Absent only while a member has it.
     results: Option<Box<Results>>,
+    preprocessor: Option<Preprocessor>,
+    /// The rows that sit out every step until the next reset.
+    resting: Vec<bool>,
 }
 
 impl Environments {
@@ -86,13 +90,24 @@ impl Environments {
                 plugin.exports("environment-state").then(|| exported!(&mut instance, plugin, environment_state));
             instance.ask(|store| guest.call_open(store, &options, rows.len() as u32))?;
             let actions = vec![Vec::new(); spec.action.len()];
-            Ok(Member { instance, guest, state: state.transpose()?, live, rows, actions, upcoming: Vec::new() })
+            Ok(Member {
+                instance,
+                guest,
+                state: state.transpose()?,
+                live,
+                rows,
+                actions,
+                upcoming: Vec::new(),
+                idle: Vec::new(),
+            })
         };
         Ok(Self {
             spec: spec.clone(),
             members: (0..count).step_by(size).map(open).collect::<Result<_>>()?,
             seeds: Seeds { key, first: numbers.start, episodes: vec![0; count] },
-            results: Some(Box::new(Results::new(spec.clone(), count))),
+            results: Some(Box::new(Results::new(spec.source.as_ref().map_or(spec, |(_, raw)| raw).clone(), count))),
+            preprocessor: Preprocessor::new(spec, count),
+            resting: vec![false; count],
         })
     }
 
@@ -108,7 +123,12 @@ impl Environments {
 
     /// The outcome of the last reset or step.
     pub fn results(&self) -> &Results {
-        self.results.as_ref().expect("every call takes the results back")
+        self.preprocessor.as_ref().map_or_else(|| delivered(&self.results), Preprocessor::results)
+    }
+
+    /// Makes a row sit out every step until the next reset. Its results mean nothing meanwhile.
+    pub fn rest(&mut self, row: usize) {
+        self.resting[row] = true;
     }
 
     /// Brings live options to their values after this many steps of the run.
@@ -126,22 +146,47 @@ impl Environments {
             })?;
             *upcoming = self.seeds.starts(rows, 1);
         }
+        self.resting.fill(false);
+        self.preprocessor.iter_mut().for_each(|preprocessor| preprocessor.reset(delivered(&self.results)));
         Ok(())
     }
 
     /// Takes a step. `actions` gives each part's column, which must have been checked against its space.
     pub fn step<'a>(&mut self, actions: impl Fn(usize) -> &'a [u8]) -> Result<()> {
-        for Member { instance, guest, rows, actions: own, upcoming, .. } in &mut self.members {
+        for Member { rows, actions: own, .. } in &mut self.members {
             for (index, (part, column)) in self.spec.action.iter().zip(&mut *own).enumerate() {
                 column.clear();
                 column.extend_from_slice(&actions(index)[rows.start * part.row_bytes()..rows.end * part.row_bytes()]);
             }
+        }
+        let repeats = self.spec.source.as_ref().map_or(1, |(preprocess, _)| preprocess.action_repeat);
+        for repeat in 0..repeats {
+            self.step_members()?;
+            if let Some(preprocessor) = &mut self.preprocessor {
+                preprocessor.absorb(delivered(&self.results), repeat + 1 == repeats);
+            }
+        }
+        Ok(())
+    }
+
+    /// One step of the plugin itself. An episode that has ended waits for the other repeats of its action to pass.
+    fn step_members(&mut self) -> Result<()> {
+        let is_idle =
+            |row: usize| self.resting[row] || self.preprocessor.as_ref().is_some_and(|waiting| waiting.has_ended(row));
+        for Member { instance, guest, rows, actions, upcoming, idle, .. } in &mut self.members {
+            idle.clear();
+            idle.extend(rows.clone().filter(|&row| is_idle(row)).map(|row| (row - rows.start) as u32));
             let results = deliver(instance, &mut self.results, rows, true, self.seeds.first, |store| {
-                guest.call_step(store, own, upcoming)
+                guest.call_step(store, actions, upcoming, idle)
             })?;
             upcoming.clear();
             let ended = results.ended();
             for &row in &ended[ended.partition_point(|&row| row < rows.start)..] {
+                if is_idle(row) {
+                    return Err(
+                        instance.blame(&format!("environment {} ended an episode while idle", self.seeds.first + row))
+                    );
+                }
                 self.seeds.episodes[row] = self.seeds.episodes[row].wrapping_add(1);
                 upcoming.push(self.seeds.start(rows, row, 1));
             }
@@ -160,11 +205,14 @@ impl Environments {
             }
             all.extend(states);
         }
+        self.preprocessor.iter().for_each(|preprocessor| preprocessor.save(&mut all));
         Ok(Some(all))
     }
 
     /// Goes on with the episodes that have these numbers and states. [`Environments::results`] is stale until a step.
     pub fn load(&mut self, episodes: &[u64], states: &[Vec<u8>]) -> Result<()> {
+        let mut states = states.to_vec();
+        self.preprocessor.as_mut().map_or(Ok(()), |preprocessor| preprocessor.load(&mut states))?;
         self.seeds.episodes.copy_from_slice(episodes);
         for Member { instance, state, rows, upcoming, .. } in &mut self.members {
             let state = state.as_ref().ok_or_else(|| instance.blame("it cannot load a state"))?;
@@ -173,6 +221,10 @@ impl Environments {
         }
         Ok(())
     }
+}
+
+fn delivered(results: &Option<Box<Results>>) -> &Results {
+    results.as_ref().expect("every call takes the results back")
 }
 
 /// Lends the results to an instance for one call, and checks what it delivered.

@@ -30,7 +30,7 @@ pub use learner::Steering;
 pub use options::{OptionSpec, OptionType, parse_count, same_name};
 pub use plugin::Plugin;
 pub use record::{Columns, LiveVariable};
-pub use results::Results;
+pub use results::{Preprocess, Results};
 pub use runtime::{Limits, Runtime, Sandbox};
 pub use scripted::ScriptedPolicy;
 pub use spec::{Part, Space, Spec};

@@ -1,6 +1,7 @@
 //! An environment's spaces, and the check of values against them.
 
 use std::fmt;
+use std::sync::Arc;
 
 use sandlot_tensor::Dtype;
 use serde::Deserialize;
@@ -9,6 +10,7 @@ use serde_json::Value;
 use crate::description::parse_document;
 use crate::error::ensure;
 use crate::options::check_names;
+use crate::results::Preprocess;
 
 /// Programs hold whole numbers as `f32`, which is exact up to this.
 const MAX_WIDTH: usize = 1 << 24;
@@ -252,9 +254,12 @@ pub struct Spec {
     pub time_limit: Option<u64>,
     /// The most slots in one instance.
     pub max_slots: Option<usize>,
-    /// The spec as the environment wrote it, for other plugins.
+    /// The whole spec, for other plugins.
     #[serde(skip)]
     pub json: Value,
+    /// If it is preprocessed: how, and from which spec.
+    #[serde(skip)]
+    pub(crate) source: Option<(Preprocess, Arc<Spec>)>,
 }
 
 impl Spec {

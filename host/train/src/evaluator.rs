@@ -45,7 +45,7 @@ impl Evaluation {
 trait Player: Send {
     fn reset(&mut self, episodes: &[u64], state: &[f32], step: u64) -> Result<()>;
     fn step(&mut self, step: u64) -> Result<()>;
-    fn tally(&mut self) -> &mut Tally;
+    fn parts(&mut self) -> (&mut Environments, &mut Tally);
 }
 
 impl Player for Actor {
@@ -58,8 +58,8 @@ impl Player for Actor {
         self.step(step, None)
     }
 
-    fn tally(&mut self) -> &mut Tally {
-        &mut self.tally
+    fn parts(&mut self) -> (&mut Environments, &mut Tally) {
+        (&mut self.environments, &mut self.tally)
     }
 }
 
@@ -84,8 +84,8 @@ impl Player for Scripted {
         Ok(())
     }
 
-    fn tally(&mut self) -> &mut Tally {
-        &mut self.tally
+    fn parts(&mut self) -> (&mut Environments, &mut Tally) {
+        (&mut self.environments, &mut self.tally)
     }
 }
 
@@ -140,16 +140,19 @@ impl Evaluator {
         let slots = self.episodes.min(MAX_SLOTS);
         let (mut played, mut unfinished) = (Vec::new(), 0);
         for (first, wave) in (0..self.episodes).step_by(slots).zip(0u64..) {
-            // Far apart, since slots that finish early play on.
-            self.player.reset(&vec![wave << 40; slots], state, step)?;
+            self.player.reset(&vec![wave; slots], state, step)?;
             let mut firsts: Vec<Option<Episode>> = vec![None; slots.min(self.episodes - first)];
+            (firsts.len()..slots).for_each(|spare| self.player.parts().0.rest(spare));
             for time in 0..max_length {
                 if stop.load(Ordering::Relaxed) {
                     return Ok(None);
                 }
                 self.player.step(wave << 40 | time)?;
-                for episode in self.player.tally().ended.drain(..) {
-                    firsts.get_mut(episode.place.1).map(|first| first.get_or_insert(episode));
+                let (environments, tally) = self.player.parts();
+                for episode in tally.ended.drain(..) {
+                    let (_, row) = episode.place;
+                    environments.rest(row);
+                    firsts[row] = Some(episode);
                 }
                 if firsts.iter().all(Option::is_some) {
                     break;
@@ -158,7 +161,10 @@ impl Evaluator {
             unfinished += firsts.iter().filter(|first| first.is_none()).count();
             let cut = |total| Episode { place: (0, 0), total, length: max_length, metrics: Vec::new() };
             played.extend(
-                firsts.into_iter().zip(&self.player.tally().totals).map(|(first, &total)| first.unwrap_or(cut(total))),
+                firsts
+                    .into_iter()
+                    .zip(&self.player.parts().1.totals)
+                    .map(|(first, &total)| first.unwrap_or(cut(total))),
             );
         }
         let mean_return = mean(played.iter().map(|episode| episode.total));

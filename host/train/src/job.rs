@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use sandlot_sandbox::{Algorithm, Choice, Limits, Policies, Recording, Result, Sandbox, Spec};
+use sandlot_sandbox::{Algorithm, Choice, Limits, Policies, Preprocess, Recording, Result, Sandbox, Spec};
 use sandlot_tensor::random::Key;
 use serde::{Deserialize, Serialize};
 
@@ -73,6 +73,8 @@ pub struct CheckpointSettings {
 pub struct Settings {
     /// The run's size.
     pub run: RunSettings,
+    /// What stands between the environment and the agent.
+    pub preprocess: Preprocess,
     /// Evaluation.
     pub eval: EvalSettings,
     /// Checkpoints.
@@ -86,14 +88,14 @@ pub struct Settings {
 pub struct World {
     /// The plugin and its options.
     pub choice: Choice,
-    /// Its spaces.
+    /// Its spaces, as the agent sees them.
     pub spec: Arc<Spec>,
 }
 
 impl World {
     /// Asks the environment for its spec.
-    pub fn new(sandbox: &Sandbox, choice: Choice) -> Result<Self> {
-        Ok(Self { spec: Spec::of(sandbox, &choice)?, choice })
+    pub fn new(sandbox: &Sandbox, choice: Choice, preprocess: Preprocess) -> Result<Self> {
+        Ok(Self { spec: preprocess.apply(Spec::of(sandbox, &choice)?)?, choice })
     }
 }
 

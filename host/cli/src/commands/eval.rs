@@ -98,7 +98,7 @@ fn trained(
 }
 
 fn scripted(config: &Config, registry: &Registry, exploring: bool) -> Result<Player> {
-    let used = ["env", "policy", "limits", "run.seed", "eval.episodes", "eval.max_length", "eval.env"];
+    let used = ["env", "preprocess", "policy", "limits", "run.seed", "eval.episodes", "eval.max_length", "eval.env"];
     let mut resolver = Resolver::only(config, registry, "eval --policy", &used)?;
     let ((_, world), policy) = (resolver.worlds()?, resolver.scripted_policy()?);
     let Resolver { settings, sandbox, .. } = resolver;

@@ -7,7 +7,7 @@ use serde_json::json;
 
 use crate::Outcome;
 use crate::args::Show;
-use crate::config::{Config, Resolved, Resolver, Spelling};
+use crate::config::{Config, Resolved, Resolver, Spelling, describe_need};
 use crate::console::{did_you_mean, print};
 use crate::registry::{Registry, is_path};
 
@@ -61,7 +61,9 @@ fn spec(plugin: &Plugin, name: &str, assignments: &[String], registry: &Registry
     let mut config = Config::default();
     config.flag("env.plugin", is_env.then_some(name))?;
     config.set(assignments)?;
-    let worlds = Resolver::only(&config, registry, "show", if is_env { &["env", "limits"] } else { &[] })?.worlds();
+    let worlds =
+        Resolver::only(&config, registry, "show", if is_env { &["env", "preprocess", "limits"] } else { &[] })?
+            .worlds();
     Ok(Some(Spec::clone(&worlds.map_err(|error| config.locate(error))?.0.spec)))
 }
 
@@ -73,8 +75,8 @@ fn section(title: &str, lines: impl IntoIterator<Item = String>) -> Outcome {
 fn describe_option(option: &OptionSpec) -> String {
     let default = if option.default.is_null() { " (required)".into() } else { format!(" = {}", option.default) };
     let others: String =
-        option.default_if.iter().map(|(need, value)| format!(", or {value} for {need} actions")).collect();
-    let only = option.only_if.as_ref().map(|need| format!(", for {need} actions only")).unwrap_or_default();
+        option.default_if.iter().map(|(need, value)| format!(", or {value} for {}", describe_need(need))).collect();
+    let only = option.only_if.as_ref().map(|need| format!(", only for {}", describe_need(need))).unwrap_or_default();
     format!("{}{default}{others}\n      {}\n      Takes {}{only}.", option.name, option.help, option.expects())
 }
 

@@ -11,7 +11,7 @@ use std::path::Path;
 use sandlot_sandbox::{Error, Result};
 use sandlot_train::{Job, RunFolder, read_file};
 
-pub(crate) use self::resolve::Resolver;
+pub(crate) use self::resolve::{Resolver, describe_need};
 pub(crate) use self::text::read_text;
 use self::tree::{Origin, Table};
 pub(crate) use self::write::{Resolved, Spelling};

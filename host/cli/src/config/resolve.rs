@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use sandlot_sandbox::{
-    Choice, Error, Kind, Limits, OptionSpec, OptionType, Plugin, Policies, Result, Sandbox, same_name,
+    Choice, Error, Kind, Limits, OptionSpec, OptionType, Part, Plugin, Policies, Result, Sandbox, same_name,
 };
 use sandlot_train::{Job, RunFolder, Settings, World};
 use serde_json::{Map, Value, json};
@@ -16,8 +16,10 @@ use crate::console::did_you_mean;
 use crate::device::Wanted;
 use crate::registry::Registry;
 
-const SECTIONS: [&str; 8] = ["run", "env", "policy", "algorithm", "networks", "eval", "checkpoint", "limits"];
-const DEFAULT_POLICY: &str = "mlp";
+const SECTIONS: [&str; 9] =
+    ["run", "env", "preprocess", "policy", "algorithm", "networks", "eval", "checkpoint", "limits"];
+/// The least height and width that the default `cnn` can take.
+const MIN_IMAGE: usize = 36;
 const DEFAULT_ALGORITHM: &str = "ppo";
 const MAX_DEPTH: usize = 8;
 
@@ -27,7 +29,7 @@ pub struct Resolver<'a> {
     /// What has not been used yet.
     rest: Table,
     eval_env: Table,
-    /// The abilities that the environment needs, once it is known.
+    /// The abilities that the environment and the policies need, once they are known.
     needs: Vec<&'static str>,
     pub settings: Settings,
     pub sandbox: Sandbox,
@@ -87,32 +89,37 @@ impl<'a> Resolver<'a> {
             return Err(Error::new("`eval.stop_at` needs evaluations, but `eval.every` is 0").key("eval.stop_at"));
         }
         let (policy, algorithm) = (self.rest.take_table("policy")?, self.rest.take_table("algorithm")?);
-        let default = self.choose(policy.clone(), "policy", Kind::NetworkPolicy, Some(DEFAULT_POLICY))?;
+        let default_policy = Some(if env.spec.observation.iter().any(is_image) { "cnn" } else { "mlp" });
+        let default = self.choose(policy.clone(), "policy", Kind::NetworkPolicy, default_policy)?;
         let (mut overrides, mut networks) = (BTreeMap::new(), self.rest.take_table("networks")?);
         while let Some(name) = networks.0.first().map(|node| node.key.to_ascii_lowercase()) {
             let table = self.overlay(&policy, &default, networks.take_table(&name)?)?;
-            let choice = self.choose(table, &format!("networks.{name}"), Kind::NetworkPolicy, Some(DEFAULT_POLICY))?;
+            let choice = self.choose(table, &format!("networks.{name}"), Kind::NetworkPolicy, default_policy)?;
             overrides.insert(name, choice);
         }
+        let policies = Policies { default, overrides };
+        self.needs
+            .extend(policies.all().any(|policy| policy.plugin.description.can("recurrent")).then_some("recurrent"));
         let algorithm = self.choose(algorithm, "algorithm", Kind::Algorithm, Some(DEFAULT_ALGORITHM))?;
-        Ok(Job {
-            sandbox: self.sandbox,
-            settings: self.settings,
-            env,
-            eval_env,
-            policies: Policies { default, overrides },
-            algorithm,
-        })
+        Ok(Job { sandbox: self.sandbox, settings: self.settings, env, eval_env, policies, algorithm })
     }
 
     /// The environment to train in, and the one to evaluate in.
     pub fn worlds(&mut self) -> Result<(World, World)> {
         let table = self.rest.take_table("env")?;
-        let env = World::new(&self.sandbox, self.choose(table.clone(), "env", Kind::Environment, None)?)?;
+        let env = World::new(
+            &self.sandbox,
+            self.choose(table.clone(), "env", Kind::Environment, None)?,
+            self.settings.preprocess,
+        )?;
         let mut eval_env = env.clone();
         if !self.eval_env.0.is_empty() {
             let table = self.overlay(&table, &env.choice, self.eval_env.clone())?;
-            eval_env = World::new(&self.sandbox, self.choose(table, "eval.env", Kind::Environment, None)?)?;
+            eval_env = World::new(
+                &self.sandbox,
+                self.choose(table, "eval.env", Kind::Environment, None)?,
+                self.settings.preprocess,
+            )?;
             if (&eval_env.spec.observation, &eval_env.spec.action) != (&env.spec.observation, &env.spec.action) {
                 return Err(Error::new("`[eval.env]` changes the environment's spaces").key("eval.env"));
             }
@@ -239,7 +246,7 @@ impl Owner<'_> {
                 (None, None) => option.default_for(self.needs).clone(),
                 (Some(node), Some(need)) => {
                     let message =
-                        format!("the {noun} `{name}` {title} does not apply: the environment has no {need} actions");
+                        format!("the {noun} `{name}` {title} does not apply: it is only for {}", describe_need(need));
                     return Err(Error::new(message).at(node.place).help("remove it"));
                 }
                 (Some(node), None) => {
@@ -252,6 +259,19 @@ impl Owner<'_> {
             values.insert(name.clone(), value);
         }
         Ok(values)
+    }
+}
+
+fn is_image(part: &Part) -> bool {
+    matches!(part.space.dims()[..], [height, width, _] if height.min(width) >= MIN_IMAGE)
+}
+
+/// What calls for an ability, in words.
+pub fn describe_need(ability: &str) -> String {
+    match ability {
+        "recurrent" => "recurrent policies".into(),
+        "masks" => "masked actions".into(),
+        _ => format!("{ability} actions"),
     }
 }
 

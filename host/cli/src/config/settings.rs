@@ -11,7 +11,7 @@ fn number(name: &str, kind: OptionType, default: impl Into<Value>, min: f64, max
 }
 
 /// Each table with its keys, which `docs/config.md` explains. A key whose default is null may be left out.
-pub fn tables() -> [(&'static str, Vec<OptionSpec>); 4] {
+pub fn tables() -> [(&'static str, Vec<OptionSpec>); 5] {
     let limits = Limits::default();
     let run = vec![
         number("steps", Int, 1_000_000, 1.0, ANY),
@@ -40,7 +40,8 @@ pub fn tables() -> [(&'static str, Vec<OptionSpec>); 4] {
         number("graph_nodes", Int, limits.graph_nodes, 1.0, 1e9),
         number("tensor_mb", Int, limits.tensor_mb, 1.0, ANY),
     ];
-    [("run", run), ("eval", eval), ("checkpoint", checkpoint), ("limits", limits)]
+    let preprocess = vec![number("frame_stack", Int, 1, 1.0, 256.0), number("action_repeat", Int, 1, 1.0, 1000.0)];
+    [("run", run), ("preprocess", preprocess), ("eval", eval), ("checkpoint", checkpoint), ("limits", limits)]
 }
 
 #[cfg(test)]

@@ -1,9 +1,9 @@
 //! Proximal policy optimisation (Schulman et al., 2017), with generalised advantage estimation (2016).
 
 use sandlot_sdk::{
-    Acting, ActionDistribution, ActionModel, Algorithm, Context, Data, Dtype, Head, Init, Learner, Live, Network,
-    Optimizer, OptimizerStep, Part, Program, Request, Result, RunningMoments, Spec, Tensor, Variable, algorithm,
-    default_if, only_if, options,
+    Acting, ActionDistribution, ActionModel, Algorithm, Context, Data, Dtype, Error, Head, Init, Learner, Live,
+    Optimizer, OptimizerStep, Part, Program, Request, Result, RunningMoments, Spec, StatefulNetwork, Tensor, Variable,
+    algorithm, default_if, only_if, options,
 };
 
 /// Normalised observations and rewards are kept within this many standard deviations.
@@ -17,7 +17,13 @@ options! {
         minibatch: u32 = 256, 1..;
         /// The passes over each rollout.
         epochs: u32 = 10, 1..=1000;
-        /// Adam's learning rate.
+        /// The steps that gradients flow back through a recurrent network. It must divide `rollout`.
+        sequence: u32 = 16, 1..=1024, only_if("recurrent");
+        /// Gives the policy network a value head, in place of a value network.
+        shared: bool = false;
+        /// How gradients become steps.
+        optimizer: String = "adam", Optimizer::NAMES;
+        /// The learning rate.
         lr: Live = 3e-4, 0.0..;
         /// The discount of future rewards.
         gamma: Live = 0.99, 0.0..=1.0;
@@ -48,45 +54,83 @@ options! {
 struct Model {
     spec: Spec,
     actions: ActionModel,
-    policy: Network,
-    value: Network,
+    policy: StatefulNetwork,
+    /// Its last head is the value. Absent if the policy has that head.
+    critic: Option<StatefulNetwork>,
     /// For each part of the observation, if it is normalised.
     moments: Vec<Option<RunningMoments>>,
 }
 
 impl Model {
     fn new(options: &Options, spec: &Spec) -> Result<Self> {
-        let actions = ActionModel::new(&spec.action, options.log_std)?;
+        let (actions, value) = (ActionModel::new(&spec.action, options.log_std)?, Head::new("value", 1, 1.0));
         let visible = spec.observation.iter().filter(|part| !part.critic_only).cloned().collect();
-        let policy = Network::new("policy", &Request::new(visible, actions.heads()));
-        let value = Network::new("value", &Request::new(spec.observation.clone(), vec![Head::new("value", 1, 1.0)]));
+        let heads = actions.heads().into_iter().chain(options.shared.then(|| value.clone())).collect();
+        let policy = StatefulNetwork::new("policy", &Request::new(visible, heads));
+        let critic = (!options.shared)
+            .then(|| StatefulNetwork::new("value", &Request::new(spec.observation.clone(), vec![value])));
+        if spec.observation.iter().any(|part| part.critic_only)
+            && critic.as_ref().is_none_or(StatefulNetwork::is_recurrent)
+        {
+            let message = "an observation for critics only needs a value network that is neither shared nor recurrent";
+            return Err(Error::new(format!("{message}; set `shared = false`, and `networks.value.plugin = \"mlp\"`"))
+                .in_option("shared"));
+        }
         let moments = |part: &Part| {
             let normalised = options.normalize_obs && part.space.dtype() == Dtype::F32;
             normalised.then(|| RunningMoments::new(&format!("obs.{}", part.name), &part.space.dims()))
         };
-        Ok(Self { spec: spec.clone(), actions, policy, value, moments: spec.observation.iter().map(moments).collect() })
+        Ok(Self {
+            spec: spec.clone(),
+            actions,
+            policy,
+            critic,
+            moments: spec.observation.iter().map(moments).collect(),
+        })
+    }
+
+    /// Acts, and moves on the state of each recurrent network.
+    fn act(&self, acting: Acting) {
+        let inputs = self.inputs(*acting, "obs", false);
+        let policy = self.actions.distribution(*acting, &self.policy.act(acting, &inputs));
+        acting.write("log_prob", self.actions.act(acting, &policy));
+        if let Some(critic) = self.critic.as_ref().filter(|critic| critic.is_recurrent()) {
+            critic.act(acting, &inputs);
+        }
     }
 
     fn policy(&self, program: Program) -> ActionDistribution {
-        let inputs = self.inputs(program, "obs", |part| !part.critic_only);
-        self.actions.distribution(program, &self.policy.apply(&inputs))
+        self.actions.distribution(program, &self.policy.apply(program, &self.inputs(program, "obs", false)).outputs)
     }
 
-    /// The value of the observation `obs`, or of `next`.
-    fn value(&self, program: Program, prefix: &str) -> Tensor {
-        self.value.apply(&self.inputs(program, prefix, |_| true))[0].reshape(&[])
+    /// The value of each observation, and a way to ask for that of the one that truly followed it.
+    fn values(&self, program: Program) -> (Tensor, impl FnOnce() -> Tensor) {
+        let critic = self.critic.as_ref().unwrap_or(&self.policy);
+        let value = |heads: &[Tensor]| heads[heads.len() - 1].reshape(&[]);
+        let applied = critic.apply(program, &self.inputs(program, "obs", true));
+        (value(&applied.outputs), move || value(&critic.apply_after(&applied, &self.inputs(program, "next", true))))
     }
 
-    fn inputs(&self, program: Program, prefix: &str, wanted: fn(&Part) -> bool) -> Vec<Tensor> {
+    fn inputs(&self, program: Program, prefix: &str, for_critic: bool) -> Vec<Tensor> {
         let input = |(part, moments): (&Part, &Option<RunningMoments>)| {
             let x = program.read(&format!("{prefix}.{}", part.name));
             moments.map_or(x, |moments| moments.standardize(x).clamp(-MAX_DEVIATIONS, MAX_DEVIATIONS))
         };
-        self.spec.observation.iter().zip(&self.moments).filter(|(part, _)| wanted(part)).map(input).collect()
+        self.spec
+            .observation
+            .iter()
+            .zip(&self.moments)
+            .filter(|(part, _)| for_critic || !part.critic_only)
+            .map(input)
+            .collect()
+    }
+
+    fn networks(&self) -> impl Iterator<Item = &StatefulNetwork> {
+        [&self.policy].into_iter().chain(&self.critic)
     }
 
     fn parameters(&self) -> Vec<Variable> {
-        [self.actions.parameters(), self.policy.parameters(), self.value.parameters()].concat()
+        self.actions.parameters().into_iter().chain(self.networks().flat_map(|own| own.network.parameters())).collect()
     }
 }
 
@@ -103,20 +147,20 @@ struct Ppo {
 
 impl Algorithm for Ppo {
     type Options = Options;
-    const ABILITIES: &[&str] = &["discrete", "multi-discrete", "multi-binary", "continuous", "masks"];
+    const ABILITIES: &[&str] = &["discrete", "multi-discrete", "multi-binary", "continuous", "masks", "recurrent"];
 
     fn setup(options: Options, context: &Context) -> Result<Self> {
         let model = Model::new(&options, &context.spec)?;
         let going = Variable::progress("going", &[], Init::Fill(1.0));
 
         let acting = Acting::program();
-        acting.write("log_prob", model.actions.act(acting, &model.policy(*acting)));
+        model.act(acting);
 
         let (track_returns, returns) = options.normalize_reward.then(|| track_returns(&options, acting)).unzip();
         let prepare = [track_returns, Some(evaluate(&model)), Some(estimate(&options, returns, going))];
         Ok(Self {
             prepare: prepare.into_iter().flatten().collect(),
-            learn: learn(&options, &model, going),
+            learn: learn(&options, &model, going)?,
             track_observations: options.normalize_obs.then(|| track_observations(&model)),
             going,
             options,
@@ -154,9 +198,12 @@ fn track_returns(options: &Options, acting: Acting) -> (Program, RunningMoments)
 
 /// Values each observation, and the one that truly followed it.
 fn evaluate(model: &Model) -> Program {
-    let batch = Program::over_steps("evaluate", 4096);
-    batch.write("value", model.value(batch, "obs"));
-    batch.write("next_value", model.value(batch, "next"));
+    // Smaller minibatches for wide observations keep the working memory near that of learning.
+    let width: u32 = model.spec.observation.iter().map(|part| part.space.width()).sum();
+    let batch = Program::over_steps("evaluate", if width > 1024 { 256 } else { 4096 });
+    let (value, next_value) = model.values(batch);
+    batch.write("value", value);
+    batch.write("next_value", next_value());
     batch
 }
 
@@ -181,14 +228,14 @@ fn estimate(options: &Options, returns: Option<RunningMoments>, going: Variable)
 }
 
 /// One gradient step on the clipped objective.
-fn learn(options: &Options, model: &Model, going: Variable) -> Program {
-    let batch = Program::over_steps("learn", options.minibatch);
+fn learn(options: &Options, model: &Model, going: Variable) -> Result<Program> {
+    let batch = minibatches(options, model)?;
     let (policy, advantage, clip) = (model.policy(batch), batch.read("advantage"), options.clip.tensor());
 
     let log_ratio = policy.log_prob(&model.actions.taken(batch)) - batch.read("log_prob");
     let ratio = log_ratio.exp();
     let policy_loss = -(ratio * advantage).min(ratio.clamp(1.0 - clip, 1.0 + clip) * advantage).mean();
-    let value_loss = (model.value(batch, "obs") - batch.read("target")).square().mean();
+    let value_loss = (model.values(batch).0 - batch.read("target")).square().mean();
     let entropy = policy.entropy().mean();
     let loss = policy_loss + options.value_weight.tensor() * value_loss - options.entropy_weight.tensor() * entropy;
 
@@ -197,9 +244,9 @@ fn learn(options: &Options, model: &Model, going: Variable) -> Program {
         (options.target_kl > 0.0).then(|| going.read() * (1.0 - Tensor::from(options.target_kl).less(approx_kl)));
     gate.into_iter().for_each(|gate| batch.assign(going, gate));
 
-    let adam = Optimizer::adam("adam", &model.parameters(), [0.9, 0.999], 1e-5, 0.0);
+    let optimizer = Optimizer::named(&options.optimizer, &model.parameters());
     let max_norm = (options.max_grad_norm > 0.0).then(|| options.max_grad_norm.into());
-    let grad_norm = adam.minimize(batch, OptimizerStep { loss, rate: options.lr.tensor(), max_norm, gate });
+    let grad_norm = optimizer.minimize(batch, OptimizerStep { loss, rate: options.lr.tensor(), max_norm, gate });
 
     let clip_fraction = clip.less((ratio - 1.0).abs()).mean();
     for (name, value) in [
@@ -212,7 +259,20 @@ fn learn(options: &Options, model: &Model, going: Variable) -> Program {
     ] {
         batch.report_if(going.read(), name, value);
     }
-    batch
+    Ok(batch)
+}
+
+/// Of single steps, or for a recurrent network of sequences, each from the state that the actors had.
+fn minibatches(&Options { rollout, minibatch, sequence, .. }: &Options, model: &Model) -> Result<Program> {
+    if !model.networks().any(StatefulNetwork::is_recurrent) {
+        return Ok(Program::over_steps("learn", minibatch));
+    }
+    if !rollout.is_multiple_of(sequence) || minibatch < sequence {
+        let message =
+            format!("`sequence`, {sequence}, must divide `rollout`, {rollout}, and fit in `minibatch`, {minibatch}");
+        return Err(Error::new(message).in_option("sequence"));
+    }
+    Ok(Program::over_sequences("learn", sequence, minibatch / sequence))
 }
 
 fn track_observations(model: &Model) -> Program {

@@ -9,8 +9,9 @@ use serde::{Deserialize, Serialize};
 options! {
     struct Options {
         /// `constant` pays `reward` for nothing; `counting` shows its episode, its step and the last action; `match`
-        /// pays for each part of the action that matches a cue; `bounds` checks its actions; `integers` takes a box of them.
-        task: String = "constant", ["constant", "counting", "match", "bounds", "integers"];
+        /// pays for each part of the action that matches a cue; `bounds` checks its actions; `integers` takes a box of them;
+        /// `picture` shows its step as an image and as a number.
+        task: String = "constant", ["constant", "counting", "match", "bounds", "integers", "picture"];
         /// What a step of `constant` pays.
         reward: Live = 1.0;
         /// The most steps in an episode. In `counting` each episode draws its own.
@@ -68,6 +69,11 @@ impl Environment for Probe {
                 Spec::of_parts(observation, action)
             }
             _ if options.masked => return Err(Error::new("only `match` has masks").in_option("masked")),
+            "picture" => {
+                let observation =
+                    vec![Part::new("picture", Space::image(5, 4, 2)), Part::new("step", Space::unbounded(&[1]))];
+                Spec::of_parts(observation, vec![Part::new("action", Space::Discrete { n: 4 })])
+            }
             "bounds" => Spec::new(Space::unbounded(&[3]), Space::between(&LOW, &HIGH)),
             "integers" => {
                 let action =
@@ -92,6 +98,10 @@ impl Environment for Probe {
             (_, "nan-obs") => observation.put(&[0.0, f32::NAN, 0.0]),
             (_, "short") => observation.put(&[0f32]),
             ("counting", _) => observation.put(&[self.id as f32, self.step as f32, self.last_action]),
+            ("picture", _) => {
+                observation.put(&Vec::from_iter((0..40).map(|entry| (50 * self.step + entry) as u8)));
+                observation.put(&[self.step as f32]);
+            }
             ("match", _) => {
                 observation.put(&[self.cue as i32]);
                 observation.put(&[self.cue as u8, 255]);

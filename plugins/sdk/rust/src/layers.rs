@@ -1,6 +1,9 @@
 //! Building blocks of networks.
 
+use std::f32::consts::SQRT_2;
+
 use crate::network::Head;
+use crate::spec::{Dtype, Space};
 use crate::tensor::Tensor;
 use crate::variable::{Init, Variable};
 
@@ -25,6 +28,113 @@ impl Linear {
     #[track_caller]
     pub fn apply(self, x: Tensor) -> Tensor {
         x.linear(self.weight.read(), Some(self.bias.read()))
+    }
+}
+
+/// A convolution over `[height, width, channels]`, with a square kernel.
+#[derive(Debug, Clone, Copy)]
+pub struct Conv {
+    weight: Variable,
+    bias: Variable,
+    stride: u32,
+    padding: u32,
+}
+
+impl Conv {
+    /// A layer whose weight starts orthogonal, scaled for a ReLU, and whose bias starts at zero.
+    #[track_caller]
+    pub fn new(name: &str, inputs: u32, outputs: u32, kernel: u32, stride: u32, padding: u32) -> Self {
+        let weight = Variable::parameter(
+            &format!("{name}.weight"),
+            &[kernel, kernel, inputs, outputs],
+            Init::Orthogonal(SQRT_2),
+        );
+        Self {
+            weight,
+            bias: Variable::parameter(&format!("{name}.bias"), &[outputs], Init::Fill(0.0)),
+            stride,
+            padding,
+        }
+    }
+
+    /// Applies the layer.
+    #[track_caller]
+    pub fn apply(self, x: Tensor) -> Tensor {
+        x.conv2d(self.weight.read(), Some(self.bias.read()), (self.stride, self.stride), (self.padding, self.padding))
+    }
+}
+
+/// Standardises the last axis, and then scales and shifts it by learned amounts.
+#[derive(Debug, Clone, Copy)]
+pub struct LayerNorm {
+    scale: Variable,
+    shift: Variable,
+}
+
+impl LayerNorm {
+    /// A layer that starts by only standardising.
+    #[track_caller]
+    pub fn new(name: &str, features: u32) -> Self {
+        let parameter = |part, value| Variable::parameter(&format!("{name}.{part}"), &[features], Init::Fill(value));
+        Self { scale: parameter("scale", 1.0), shift: parameter("shift", 0.0) }
+    }
+
+    /// Applies the layer.
+    #[track_caller]
+    pub fn apply(self, x: Tensor) -> Tensor {
+        x.layer_norm(1e-5) * self.scale.read() + self.shift.read()
+    }
+}
+
+/// Hidden layers, each linear, then perhaps normalised, and then activated.
+#[derive(Debug, Clone)]
+pub struct Stack {
+    layers: Vec<(Linear, Option<LayerNorm>)>,
+    activation: fn(Tensor) -> Tensor,
+    /// The length of its output.
+    pub features: u32,
+}
+
+impl Stack {
+    /// Layers of these widths, named `layer0` and so on.
+    #[track_caller]
+    pub fn new(inputs: u32, widths: &[u32], activation: fn(Tensor) -> Tensor, layer_norm: bool) -> Self {
+        let mut stack = Self { layers: Vec::new(), activation, features: inputs };
+        for (index, &width) in widths.iter().enumerate() {
+            let linear = Linear::new(&format!("layer{index}"), stack.features, width, SQRT_2);
+            stack.layers.push((linear, layer_norm.then(|| LayerNorm::new(&format!("norm{index}"), width))));
+            stack.features = width;
+        }
+        stack
+    }
+
+    /// Applies the layers.
+    #[track_caller]
+    pub fn apply(&self, x: Tensor) -> Tensor {
+        self.layers.iter().fold(x, |x, (linear, norm)| {
+            let x = linear.apply(x);
+            (self.activation)(norm.map_or(x, |norm| norm.apply(x)))
+        })
+    }
+}
+
+impl Space {
+    /// A value as a network should see it: choices as one-hot vectors, and bytes divided by their upper bound.
+    ///
+    /// A box keeps its shape. Flattened, the result has [`Space::choices`] entries.
+    #[track_caller]
+    pub fn encode(&self, x: Tensor) -> Tensor {
+        match self {
+            Self::Discrete { n } => x.one_hot(*n),
+            Self::MultiDiscrete { sizes } => Tensor::concat(
+                &Vec::from_iter(sizes.iter().zip(0..).map(|(&n, i)| x.slice(0, i, 1).one_hot(n).flatten())),
+                0,
+            ),
+            Self::Box { dtype: Dtype::U8, high, .. } => {
+                x * (1.0 / high.iter().map(|high| high.unwrap_or(255.0).min(255.0)).fold(1.0, f64::max))
+            }
+            _ => x,
+        }
     }
 }
 

@@ -200,12 +200,12 @@ impl Constraint for Value {
     }
 }
 
-/// The option is refused unless the environment needs this ability, such as `"continuous"`.
+/// The option is refused unless the environment or a policy needs this ability, such as `"continuous"`.
 pub fn only_if(ability: &str) -> impl Constraint {
     json!({ "only_if": ability })
 }
 
-/// The option has another default where the environment needs this ability.
+/// The option has another default where the environment or a policy needs this ability.
 pub fn default_if(ability: &str, default: impl Into<Value>) -> impl Constraint {
     json!({ "default_if": { ability: default.into() } })
 }

@@ -148,6 +148,21 @@ impl Optimizer {
         Self(granted(optimizers::sgd(name, &handles(parameters), momentum)))
     }
 
+    /// The names that [`Optimizer::named`] takes, for an option's choices.
+    pub const NAMES: [&str; 4] = ["adam", "adamw", "rmsprop", "sgd"];
+
+    /// An optimiser with the settings usual in RL: ε 1e-5, AdamW's decay 0.01, RMSprop's 0.99, and SGD's momentum 0.9.
+    #[track_caller]
+    pub fn named(name: &str, parameters: &[Variable]) -> Self {
+        match name {
+            "adam" => Self::adam(name, parameters, [0.9, 0.999], 1e-5, 0.0),
+            "adamw" => Self::adam(name, parameters, [0.9, 0.999], 1e-5, 0.01),
+            "rmsprop" => Self::rmsprop(name, parameters, 0.99, 1e-5, 0.0),
+            "sgd" => Self::sgd(name, parameters, 0.9),
+            _ => panic!("there is no optimiser `{name}`"),
+        }
+    }
+
     /// Makes a program take one step. Returns the gradient's norm before clipping.
     #[track_caller]
     pub fn minimize(self, program: Program, OptimizerStep { loss, rate, max_norm, gate }: OptimizerStep) -> Tensor {

@@ -89,15 +89,19 @@ impl<E: Environment> Slots<E> {
         self.observe();
     }
 
-    fn step(&mut self, actions: &[Vec<u8>], upcoming: &[environment::Start]) -> Result<()> {
+    fn step(&mut self, actions: &[Vec<u8>], upcoming: &[environment::Start], idle: &[u32]) -> Result<()> {
         for start in upcoming {
             self.upcoming[start.slot as usize] = Some(Start { seed: start.seed });
         }
         for ((_, words), bytes) in self.actions.iter_mut().zip(actions) {
             bytemuck::cast_slice_mut(words)[..bytes.len()].copy_from_slice(bytes);
         }
-        let mut any_ended = false;
+        let (mut any_ended, mut idle) = (false, idle.iter().peekable());
         for (index, slot) in self.slots.iter_mut().enumerate() {
+            if idle.next_if_eq(&&(index as u32)).is_some() {
+                (self.rewards[index], self.terminated[index], self.truncated[index]) = (0.0, 0, 0);
+                continue;
+            }
             let step = slot.episode.step(&self.options, Action { columns: &self.actions, slot: index, part: 0 });
             slot.steps = slot.steps.saturating_add(1);
             let truncated = step.truncated || slot.steps >= self.time_limit;
@@ -161,8 +165,12 @@ impl<E: EnvironmentHome> environment::Guest for Exported<E> {
         })
     }
 
-    fn step(actions: Vec<Vec<u8>>, upcoming: Vec<environment::Start>) -> std::result::Result<(), Failure> {
-        with_slots::<E, _>(|slots| slots.step(&actions, &upcoming))
+    fn step(
+        actions: Vec<Vec<u8>>,
+        upcoming: Vec<environment::Start>,
+        idle: Vec<u32>,
+    ) -> std::result::Result<(), Failure> {
+        with_slots::<E, _>(|slots| slots.step(&actions, &upcoming, &idle))
     }
 }
 

@@ -1,8 +1,12 @@
 //! What environments deliver. It is copied straight out of their memory, and checked before anyone reads it.
 
+mod preprocess;
+
 use std::ops::Range;
 use std::sync::Arc;
 
+pub use preprocess::Preprocess;
+pub(crate) use preprocess::Preprocessor;
 use wasmtime::component::{Linker, WasmList, WasmStr};
 
 use crate::bindings::interface;
