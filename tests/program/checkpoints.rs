@@ -66,6 +66,9 @@ fn a_strangers_folder_cannot_raise_limits_or_reach_outside_itself() {
     desk.run("eval run").ends(0, &["cannot raise `limits.memory_mb`"]);
     assert_eq!(desk.run("eval run --set limits.memory_mb=5000").ends(0, &[]).stderr, "");
 
+    desk.json("resume run --steps 65");
+    assert!(desk.read("run/config.toml").contains("memory_mb = 5000"));
+
     desk.write("precious", "mine\n");
     fs::remove_file(desk.path("run/metrics.jsonl")).unwrap();
     std::os::unix::fs::symlink(desk.path("precious"), desk.path("run/metrics.jsonl")).unwrap();

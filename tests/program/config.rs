@@ -56,9 +56,14 @@ fn overrides_reach_one_network_and_the_evaluation_alone() {
     let weights = desk.weights("run", 0);
     assert_eq!((weights["policy.layer0.bias"].len(), weights["value.layer0.bias"].len()), (5, 7));
 
+    assert!(desk.run("show project/mine.toml").stdout.contains("plugin = \"mine.wasm\""));
+
     // The folder stands alone, and its config makes the same run again.
     std::fs::remove_dir_all(desk.path("project")).unwrap();
     assert_eq!(desk.json("eval run --set env.reward=3")["mean_return"], 27.0);
+    assert_eq!(desk.json("eval run --set env.length=2")["mean_return"], 4.0);
+    desk.run("eval run --set algorithm.lr=5").ends(2, &["does not apply to `eval`"]);
+    desk.run("eval run --env cartpole").ends(2, &["has no option `reward`", "does not fit"]);
     assert_eq!(desk.json("train run/config.toml --out again")["weights_sha256"], run["weights_sha256"]);
 }
 

@@ -11,7 +11,8 @@ fn faulty(fault: &str) -> String {
 
 #[test]
 fn a_faulty_environment_is_named_and_the_work_so_far_is_saved() {
-    let cases: [(_, &[_]); 8] = [
+    let cases: [(_, &[_]); 9] = [
+        ("wrong-type", &["the space holds F32, not I32 at probes/"]),
         ("nan-obs", &["in environment 5, `obs.obs` is NaN at entry 1"]),
         ("nan-reward", &["in environment 5, `reward` is NaN"]),
         ("empty-mask --set env.task=match --set env.masked=true", &["in environment 5, `mask.one` allows no action"]),

@@ -105,7 +105,7 @@ fn a_damaged_newest_checkpoint_is_named_passed_over_and_kept() {
         assert_eq!(desk.run("eval run --json").ends(0, &["is damaged", file]).json()["step"], 256);
         desk.run("eval run@384").ends(2, &["is damaged"]);
         assert_resumes(&desk, "", &["step-000000000384 is damaged", "resuming from the checkpoint at step 256"]);
-        assert!(desk.checkpoint("run", 384).with_extension("damaged-1").exists());
+        assert!(desk.checkpoint("run", 384).with_extension("set-aside-1").exists());
     }
 }
 
@@ -135,6 +135,39 @@ fn episodes_that_cannot_go_on_restart_and_that_is_said() {
     desk.json(&train("--steps 128 --out run"));
     desk.run("resume run --steps 256 --set run.envs=4").ends(0, &["open episodes restart"]);
     assert!(!desk.run("resume run --steps 384").ends(0, &[]).stderr.contains("restart"));
+}
+
+#[test]
+fn an_environment_that_fails_to_save_or_load_costs_only_its_open_episodes() {
+    for (fault, training, resuming) in
+        [("unsaveable", "cannot save the open episodes", ""), ("unloadable", "", "cannot load the open episodes")]
+    {
+        let desk = Desk::new();
+        desk.run(&format!("train --env probe-env {SMALL} --set env.fault={fault} --steps 128 --out run"))
+            .ends(0, &[training]);
+        desk.run("resume run --steps 256").ends(0, &[resuming, "at step 128; open episodes restart"]);
+    }
+}
+
+#[test]
+fn a_run_that_diverged_keeps_no_trace_of_its_last_update_and_can_go_back_further() {
+    let desk = Desk::new();
+    let flags = "--set algorithm.lr=[[128,1e-3],[129,1e30]] --set algorithm.epochs=9 --set checkpoint.every=128";
+    desk.run(&format!("train --env cartpole {SMALL} {flags} --out run")).ends(1, &["at step 256", "not finite"]);
+    assert_eq!(desk.checkpoints("run"), [0, 128]);
+    desk.json("resume run --steps 256 --set algorithm.lr=1e-3");
+    let again = desk.json("resume run@0 --steps 64");
+    assert!(again["steps"] == 64 && desk.checkpoint("run", 256).with_extension("set-aside-1").exists());
+}
+
+#[test]
+fn scores_of_different_meanings_are_never_compared() {
+    let desk = Desk::new();
+    desk.json(&train("--steps 128 --out run"));
+    let flags = "--set eval.metric=length --set eval.goal=min --set eval.stop_at=10";
+    let resumed = desk.run(&format!("resume run --steps 256 {flags} --json")).ends(0, &["scored otherwise"]).json();
+    assert_eq!((&resumed["best_step"], &resumed["best_score"]), (&256.into(), &27.0.into()));
+    desk.run("resume run --steps 512 --set policy.activation=relu").ends(2, &["does not apply to `resume`"]);
 }
 
 #[test]

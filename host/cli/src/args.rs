@@ -77,9 +77,9 @@ pub struct Train {
 
 #[derive(clap::Args)]
 pub struct Resume {
-    /// The run's folder
+    /// The run: DIR, or DIR@best or DIR@STEP to go back to that checkpoint
     #[arg(value_name = "DIR")]
-    pub run: PathBuf,
+    pub run: String,
     /// The new total of steps
     #[arg(long)]
     pub steps: Option<String>,

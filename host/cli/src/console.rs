@@ -82,11 +82,15 @@ pub fn score(value: f64) -> String {
     if value.is_nan() { "-".into() } else { format!("{value:.*}", if value.abs() < 10.0 { 3 } else { 1 }) }
 }
 
-/// The nearest of some names to one that is not among them, as the start of a sentence.
+/// The nearest of some names to one that is not among them, as the start of a sentence. Empty if none is near.
 pub fn did_you_mean<'a>(wrong: &str, names: impl IntoIterator<Item = &'a str>) -> String {
     let wrong = wrong.to_lowercase();
     let initials: String = wrong.split(['_', '-']).filter_map(|word| word.chars().next()).collect();
-    let likeness = |name: &str| if name == initials { 1.0 } else { strsim::jaro_winkler(&wrong, name) };
-    let nearest = names.into_iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b)));
+    let likeness = |name: &str| {
+        let shares_word = wrong.split(['_', '-']).any(|word| word.len() > 2 && name.contains(word));
+        if name == initials { 2.0 } else { strsim::jaro_winkler(&wrong, name) + if shares_word { 0.8 } else { 0.0 } }
+    };
+    let nearest =
+        names.into_iter().filter(|name| likeness(name) >= 0.8).max_by(|a, b| likeness(a).total_cmp(&likeness(b)));
     nearest.map(|name| format!("did you mean `{name}`? ")).unwrap_or_default()
 }

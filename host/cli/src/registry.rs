@@ -71,7 +71,7 @@ impl Registry {
                     .help(format!("{hint}`sandlot list` shows them all")));
             }
         };
-        let plugin = Plugin::load(sandbox, wasm, name)?;
+        let plugin = Plugin::load(sandbox, wasm, builtin.map_or(name, |(name, _)| name))?;
         self.loaded.borrow_mut().insert(source, plugin.clone());
         Ok(plugin)
     }

@@ -53,7 +53,9 @@ impl Error {
 
 impl From<sandlot_tensor::Error> for Error {
     fn from(error: sandlot_tensor::Error) -> Self {
-        Self::new(error.to_string())
+        let help = "use smaller networks, batches or `run.envs`, or raise `limits.tensor_mb` or `limits.graph_nodes` if it is theirs";
+        let too_large = matches!(error, sandlot_tensor::Error::TooLarge { .. });
+        Self { help: too_large.then(|| help.into()), ..Self::new(error.to_string()) }
     }
 }
 

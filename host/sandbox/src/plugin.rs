@@ -17,6 +17,8 @@ use crate::runtime::Sandbox;
 pub struct Plugin {
     /// What it says of itself.
     pub description: Description,
+    /// The name or the path that it was loaded by.
+    pub source: String,
     /// The component.
     pub wasm: Cow<'static, [u8]>,
     /// The component's SHA-256, in hexadecimal.
@@ -54,7 +56,7 @@ impl Plugin {
             guest::plugin::GuestIndices::new(&component)?.load(&mut *store, &exports)?.call_describe(store)
         })?;
         let description = Description::parse(&json).map_err(|problem| instance.blame(&problem))?;
-        let plugin = Self { description, wasm, hash, component };
+        let plugin = Self { description, source: source.into(), wasm, hash, component };
 
         let Description { kind, options, .. } = &plugin.description;
         let follows = *kind == Kind::Environment && options.iter().any(|option| option.live);

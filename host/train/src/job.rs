@@ -5,6 +5,7 @@ use std::sync::Arc;
 use sandlot_sandbox::{Algorithm, Choice, Limits, Policies, Preprocess, Recording, Result, Sandbox, Spec};
 use sandlot_tensor::random::Key;
 use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
 
 /// The config's `[run]`. `docs/config.md` explains the keys of all these tables.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -79,7 +80,7 @@ pub struct Settings {
     pub eval: EvalSettings,
     /// Checkpoints.
     pub checkpoint: CheckpointSettings,
-    /// The sandbox.
+    /// The limits that the config asks for. Those in force are the sandbox's.
     pub limits: Limits,
 }
 
@@ -125,6 +126,14 @@ impl Job {
     /// Every plugin that it uses, with its options.
     pub fn choices(&self) -> impl Iterator<Item = &Choice> {
         [&self.env.choice, &self.eval_env.choice, &self.algorithm].into_iter().chain(self.policies.all())
+    }
+
+    /// A digest of all that gives an evaluation's score its meaning.
+    pub fn scoring(&self) -> String {
+        let (eval, env) = (&self.settings.eval, &self.eval_env.choice);
+        hex::encode(Sha256::digest(
+            serde_json::json!([eval.metric, eval.goal, env.plugin.hash, env.options]).to_string(),
+        ))
     }
 
     /// Starts the algorithm, which records the graph.

@@ -50,6 +50,10 @@ impl Sampler {
         Ok(Self { shares: (0..actors).map(share).collect::<Result<_>>()?, team, envs })
     }
 
+    pub(crate) fn team(&self) -> Arc<Team> {
+        self.team.clone()
+    }
+
     fn actors(&mut self) -> impl Iterator<Item = &mut Actor> {
         self.shares.iter_mut().map(|share| &mut share.get_mut().actor)
     }

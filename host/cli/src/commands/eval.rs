@@ -24,7 +24,11 @@ struct Player {
 
 pub fn run(args: &Eval, registry: &Registry, json: bool) -> Outcome {
     let run = args.run.as_deref().map(checkpoint_of).transpose()?;
+    let mut used = vec!["env", "limits", "run.seed", "eval.episodes", "eval.max_length", "eval.env"];
+    used.extend(if run.is_none() { &["policy", "preprocess"][..] } else { &[] });
+    Config::check_flags(&args.overrides.set, "eval", &used)?;
     let mut config = run.as_ref().map_or(Ok(Config::default()), |(folder, _)| Config::of_run(folder))?;
+    config.adopt_eval_env()?;
     config.flag("eval.episodes", Some("100"))?;
     config.flag("env.plugin", args.env.as_deref())?;
     config.flag("policy.plugin", args.policy.as_deref())?;
@@ -98,8 +102,7 @@ fn trained(
 }
 
 fn scripted(config: &Config, registry: &Registry, exploring: bool) -> Result<Player> {
-    let used = ["env", "preprocess", "policy", "limits", "run.seed", "eval.episodes", "eval.max_length", "eval.env"];
-    let mut resolver = Resolver::only(config, registry, "eval --policy", &used)?;
+    let mut resolver = Resolver::new(config, registry)?;
     let ((_, world), policy) = (resolver.worlds()?, resolver.scripted_policy()?);
     let Resolver { settings, sandbox, .. } = resolver;
     let evaluator = Evaluator::scripted(&sandbox, &world, &policy, key(&settings), settings.eval.episodes, exploring)?;

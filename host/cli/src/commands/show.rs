@@ -61,9 +61,8 @@ fn spec(plugin: &Plugin, name: &str, assignments: &[String], registry: &Registry
     let mut config = Config::default();
     config.flag("env.plugin", is_env.then_some(name))?;
     config.set(assignments)?;
-    let worlds =
-        Resolver::only(&config, registry, "show", if is_env { &["env", "preprocess", "limits"] } else { &[] })?
-            .worlds();
+    Config::check_flags(assignments, "show", if is_env { &["env", "preprocess", "limits"] } else { &[] })?;
+    let worlds = Resolver::new(&config, registry)?.worlds();
     Ok(Some(Spec::clone(&worlds.map_err(|error| config.locate(error))?.0.spec)))
 }
 

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use sandlot_sandbox::Result;
 use sandlot_tensor::Team;
-use sandlot_train::{Checkpoints, Ending, Job, RunFolder, Summary, Trainer, Which};
+use sandlot_train::{Checkpoints, Ending, Job, RunFolder, Summary, Trainer};
 use serde_json::json;
 use tracing::info;
 
@@ -44,21 +44,27 @@ pub fn train(args: &Train, registry: &Registry, json: bool) -> Outcome {
 }
 
 pub fn resume(args: &Resume, registry: &Registry, json: bool) -> Outcome {
-    let mut config = Config::of_run(&args.run)?;
+    let (path, which) = checkpoint_of(&args.run)?;
+    // The networks and what they are shown must stay as every checkpoint of the run has them.
+    Config::check_flags(&args.overrides.set, "resume", &["run", "env", "algorithm", "eval", "checkpoint", "limits"])?;
+    let mut config = Config::of_run(&path)?;
     config.set(&args.overrides.set)?;
     config.flag("run.steps", args.steps.as_deref())?;
     config.flag("run.device", args.device.as_deref())?;
-    let folder = RunFolder::open(&args.run)?;
-    let (job, checkpoint) = (config.job(registry)?, Checkpoints::of(&args.run).load(Which::Last)?);
+    let folder = RunFolder::open(&path)?;
+    let (job, mut checkpoint) = (config.job(registry)?, Checkpoints::of(&path).load(which)?);
+    let lost_best = checkpoint.progress.rescore(job.scoring());
     let step = checkpoint.progress.step;
     if let Some(summary) = Summary::if_over(&job, &checkpoint) {
         let cure = if summary.ending == Ending::Steps { "raise `--steps`" } else { "change `eval.stop_at`" };
-        info!("the run is already over at step {step}; to go on, {cure}");
-        let device = if matches!(Wanted::parse(&job.settings.run.device)?, Wanted::Gpu(_)) { "gpu" } else { "cpu" };
-        return report(&summary, &args.run, device, json);
+        info!("the run is already over at step {step}, and is left as it is; to go on, {cure}");
+        return report(&summary, &path, json);
     }
 
     let mut run = Run::prepare(job).map_err(|error| config.locate(error))?;
+    if lost_best {
+        info!("evaluations are now scored otherwise, so the search for the best checkpoint starts again");
+    }
     if run.trainer.restore(&checkpoint)? {
         info!("resuming from the checkpoint at step {step}");
     } else {
@@ -81,7 +87,7 @@ impl Run {
         let settings = &job.settings.run;
         let team = Team::new(if settings.threads == 0 { cores() } else { settings.threads });
         let (device, name) = Wanted::parse(&settings.device)?.open(&team)?;
-        Ok(Self { trainer: Trainer::new(job.clone(), team, &device)?, job, device: name })
+        Ok(Self { trainer: Trainer::new(job.clone(), team, &device, &name)?, job, device: name })
     }
 
     fn go(mut self, folder: &RunFolder, signals: &Signals, first: u64, json: bool) -> Outcome {
@@ -105,7 +111,7 @@ impl Run {
         drop(meter);
         let summary = summary.map_err(Exit::Failed)?;
         describe(&summary, &self.job, folder.path());
-        let reported = report(&summary, folder.path(), &self.device, json);
+        let reported = report(&summary, folder.path(), json);
         if summary.ending == Ending::Interrupted { Err(Exit::Signal(signals.number())) } else { reported }
     }
 }
@@ -152,7 +158,7 @@ fn describe(summary: &Summary, job: &Job, folder: &Path) {
     info!("saved; next, try `sandlot {next} {}`", folder.display());
 }
 
-fn report(summary: &Summary, folder: &Path, device: &str, json: bool) -> Outcome {
+fn report(summary: &Summary, folder: &Path, json: bool) -> Outcome {
     if !json {
         return Ok(());
     }
@@ -163,7 +169,7 @@ fn report(summary: &Summary, folder: &Path, device: &str, json: bool) -> Outcome
         "seconds": seconds,
         "steps_per_second": if summary.steps == 0 { 0.0 } else { summary.steps as f64 / seconds },
         "mean_return": progress.mean_return(),
-        "device": device,
+        "device": progress.device,
         "weights_sha256": summary.weights_sha256,
         "ending": format!("{:?}", summary.ending).to_lowercase(),
         "updates": progress.updates,

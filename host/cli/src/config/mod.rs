@@ -8,12 +8,12 @@ mod write;
 
 use std::path::Path;
 
-use sandlot_sandbox::{Error, Result};
+use sandlot_sandbox::{Error, Result, same_name};
 use sandlot_train::{Job, RunFolder, read_file};
 
 pub(crate) use self::resolve::{Resolver, describe_need};
 pub(crate) use self::text::read_text;
-use self::tree::{Origin, Table};
+use self::tree::{Content, Origin, Table};
 pub(crate) use self::write::{Resolved, Spelling};
 use crate::console::did_you_mean;
 use crate::registry::{Builtins, Registry, is_path};
@@ -68,6 +68,42 @@ impl Config {
     pub(crate) fn flag(&mut self, key: &str, value: Option<&str>) -> Result<()> {
         let flag = key.trim_end_matches(".plugin").rsplit('.').next().unwrap_or(key);
         value.map_or(Ok(()), |value| self.0.set(key, value, &format!("--{flag} {value}")))
+    }
+
+    /// Refuses a `--set` that is in none of the tables and keys that a command uses.
+    pub(crate) fn check_flags(assignments: &[String], command: &str, used: &[&str]) -> Result<()> {
+        let mut flags = Self::default();
+        flags.set(assignments)?;
+        for section in flags.0.0 {
+            let name = section.key.clone();
+            for node in section.into_table()?.0 {
+                let key = format!("{name}.{}", node.key);
+                if !used.iter().any(|used| same_name(used, &name) || same_name(used, &key)) {
+                    let error = Error::new(format!("`{key}` does not apply to `{command}`")).at(node.place);
+                    return Err(if used.is_empty() {
+                        error
+                    } else {
+                        error.help(format!("it takes {}", used.join(", ")))
+                    });
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Makes a run's `[eval.env]` its `[env]`, so that flags change the environment that is played.
+    pub(crate) fn adopt_eval_env(&mut self) -> Result<()> {
+        let Some(Content::Table(eval)) =
+            self.0.0.iter_mut().find(|node| same_name(&node.key, "eval")).map(|node| &mut node.content)
+        else {
+            return Ok(());
+        };
+        let Some(node) = eval.take("env")? else { return Ok(()) };
+        if node.clone().into_table()?.get("plugin").is_some() {
+            self.0.take("env")?;
+        }
+        self.0.merge(Table(vec![node]));
+        Ok(())
     }
 
     /// Checks every key, and loads the plugins.

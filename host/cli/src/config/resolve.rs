@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::path::Path;
+use std::rc::Rc;
 use std::sync::Arc;
 
 use sandlot_sandbox::{
@@ -10,7 +11,7 @@ use sandlot_sandbox::{
 use sandlot_train::{Job, RunFolder, Settings, World};
 use serde_json::{Map, Value, json};
 
-use super::tree::{Content, Node, Origin, Table};
+use super::tree::{Node, Origin, Table};
 use super::{Config, settings};
 use crate::console::did_you_mean;
 use crate::device::Wanted;
@@ -42,15 +43,22 @@ impl<'a> Resolver<'a> {
         if let Some(node) = rest.0.iter().find(|node| !SECTIONS.iter().any(|section| same_name(section, &node.key))) {
             return Err(unknown_section(node));
         }
-        let (mut values, mut eval_env) = (Map::new(), Table::default());
+        let (mut values, mut eval_env, mut stored_limits) = (Map::new(), Table::default(), Vec::new());
         for (section, options) in settings::tables() {
             let mut table = rest.take_table(section)?;
             match section {
                 "eval" => {
                     eval_env = table.take_table("env")?;
-                    read_numeric_goal(&mut table);
+                    read_numeric_goal(&mut table)?;
                 }
-                "limits" => drop_raised_limits(&mut table, &options),
+                "limits" => {
+                    stored_limits = table
+                        .0
+                        .iter()
+                        .filter(|node| matches!(*node.origin, Origin::Run(_)))
+                        .map(|node| node.key.clone())
+                        .collect()
+                }
                 _ => {}
             }
             let owner = Owner { title: format!("in `[{section}]`"), noun: "key", listed: String::new(), needs: &[] };
@@ -59,26 +67,14 @@ impl<'a> Resolver<'a> {
         let settings: Settings =
             serde_json::from_value(values.into()).map_err(|error| Error::new(error.to_string()))?;
         Wanted::parse(&settings.run.device)?;
-        Ok(Self { registry, rest, eval_env, needs: Vec::new(), sandbox: registry.sandbox(settings.limits), settings })
-    }
-
-    /// For a command that uses only these tables and keys.
-    pub fn only(config: &Config, registry: &'a Registry, command: &str, used: &[&str]) -> Result<Self> {
-        let resolver = Self::new(config, registry)?;
-        for section in &config.0.0 {
-            let Content::Table(table) = &section.content else { continue };
-            let unused = |node: &&Node| {
-                !used.iter().any(|used| {
-                    same_name(used, &section.key) || same_name(used, &format!("{}.{}", section.key, node.key))
-                })
-            };
-            if let Some(node) = table.0.iter().find(unused) {
-                return Err(
-                    Error::new(format!("`{}.{}` does not apply to `{command}`", section.key, node.key)).at(&node.place)
-                );
-            }
-        }
-        Ok(resolver)
+        Ok(Self {
+            registry,
+            rest,
+            eval_env,
+            needs: Vec::new(),
+            sandbox: registry.sandbox(granted_limits(settings.limits, &stored_limits)),
+            settings,
+        })
     }
 
     /// Everything that training needs.
@@ -168,6 +164,20 @@ impl<'a> Resolver<'a> {
         }
         let (networks, options): (Vec<_>, Vec<_>) =
             description.options.iter().cloned().partition(|option| option.kind == OptionType::Network);
+        if named.as_ref().is_some_and(|node| matches!(*node.origin, Origin::User(_))) {
+            // No flag removes a key, so those of the run's own plugin must give way.
+            let foreign = |node: &mut Node| {
+                matches!(*node.origin, Origin::Run(_))
+                    && !description.options.iter().any(|option| same_name(&option.name, &node.key))
+            };
+            for node in table.0.extract_if(.., foreign) {
+                tracing::warn!(
+                    "{} has no option `{}`, so the run's value is not used",
+                    plugin.title(),
+                    node.key.escape_debug()
+                );
+            }
+        }
         let mut choice = Choice::new(plugin.clone(), section);
         for option in networks {
             let inner = format!("{section}.{}", option.name);
@@ -232,9 +242,10 @@ impl Owner<'_> {
         if let Some(node) = table.0.iter().find(|node| !options.iter().any(|option| same_name(&option.name, &node.key)))
         {
             let names: Vec<_> = options.iter().map(|option| option.name.as_str()).collect();
-            let listed =
-                if self.listed.is_empty() { format!("its keys are {}", names.join(", ")) } else { self.listed.clone() };
-            let help = format!("{}{listed}", did_you_mean(&node.key, names));
+            let hint = did_you_mean(&node.key, names.iter().copied());
+            let in_full = self.listed.is_empty() || hint.is_empty() && !names.is_empty();
+            let help =
+                hint + &if in_full { format!("its {noun}s are {}", names.join(", ")) } else { self.listed.clone() };
             return Err(Error::new(format!("unknown {noun} `{}` {title}", node.key)).at(&node.place).help(help));
         }
         let mut values = Map::new();
@@ -291,25 +302,29 @@ fn unknown_section(node: &Node) -> Error {
 }
 
 /// `goal = 475` can only mean a score to stop at.
-fn read_numeric_goal(eval: &mut Table) {
+fn read_numeric_goal(eval: &mut Table) -> Result<()> {
     if let Some(index) = eval.0.iter().position(|node| same_name(&node.key, "goal") && node.value(false).is_number()) {
         let goal = eval.0.remove(index);
+        if eval.get("stop_at").is_some_and(|other| Rc::ptr_eq(&other.origin, &goal.origin)) {
+            return Err(Error::new("`goal` is a score to stop at, and so is `stop_at`")
+                .at(goal.place)
+                .help("remove one"));
+        }
         eval.merge(Table(vec![Node { key: "stop_at".into(), ..goal }]));
     }
+    Ok(())
 }
 
 /// A run folder may be a stranger's, so it can lower a limit but not raise one.
-fn drop_raised_limits(limits: &mut Table, options: &[OptionSpec]) {
-    let defaults = json!(Limits::default());
-    limits.0.retain(|node| {
-        let Some(option) = options.iter().find(|option| same_name(&option.name, &node.key)) else { return true };
-        let (name, value) = (&option.name, option.check(&node.value(false)).unwrap_or_default());
-        let raised = matches!(*node.origin, Origin::Run(_)) && value.as_f64() > defaults[name].as_f64();
-        if raised {
+fn granted_limits(asked: Limits, stored: &[String]) -> Limits {
+    let mut limits = json!(asked);
+    for (name, default) in json!(Limits::default()).as_object().into_iter().flatten() {
+        if stored.iter().any(|key| same_name(key, name)) && limits[name].as_f64() > default.as_f64() {
+            let value = std::mem::replace(&mut limits[name], default.clone());
             tracing::warn!("a run folder cannot raise `limits.{name}`; to allow it, add `--set limits.{name}={value}`");
         }
-        !raised
-    });
+    }
+    serde_json::from_value(limits).unwrap_or_default()
 }
 
 fn find_metric(name: &str, env: &World) -> Result<String> {

@@ -11,7 +11,7 @@ use serde_json::{Map, Value, json};
 pub enum Spelling {
     /// By their copies in a run folder.
     Stored,
-    /// By their own names.
+    /// As the config named them.
     Named,
 }
 
@@ -28,7 +28,7 @@ impl Resolved<'_> {
                     RunFolder::plugin_path(plugin),
                     format!("  # {} {}", plugin.description.name, plugin.description.version),
                 ),
-                Spelling::Named => (plugin.description.name.clone(), String::new()),
+                Spelling::Named => (plugin.source.clone(), String::new()),
             };
             (
                 choice.section.clone(),

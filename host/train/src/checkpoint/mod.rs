@@ -40,11 +40,22 @@ pub struct Progress {
     pub score: Option<f64>,
     /// The best evaluation so far.
     pub best: Option<Best>,
+    /// The [`Job::scoring`](crate::Job::scoring) of those two.
+    pub scoring: String,
+    /// The device that made the last update.
+    pub device: String,
     /// The length of `metrics.jsonl`.
     pub metrics_bytes: u64,
 }
 
 impl Progress {
+    /// Forgets its scores if they were scored otherwise, and returns whether that lost a best one.
+    pub fn rescore(&mut self, scoring: String) -> bool {
+        let changed = std::mem::replace(&mut self.scoring, scoring) != self.scoring;
+        self.score.take_if(|_| changed);
+        self.best.take_if(|_| changed).is_some()
+    }
+
     /// The mean return of the last training episodes; NaN if none has ended.
     pub fn mean_return(&self) -> f64 {
         crate::episodes::mean(self.recent_returns.iter().copied())

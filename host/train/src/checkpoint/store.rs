@@ -186,10 +186,10 @@ impl Checkpoints {
         Ok(())
     }
 
-    /// Renames the checkpoints after a step, which could not be read, out of the way of new ones.
+    /// Renames the checkpoints after a step, damaged or not wanted, out of the way of new ones.
     pub(crate) fn set_aside_after(&self, step: u64) -> Result<()> {
         for path in self.steps()?.into_iter().filter(|&later| later > step).map(|later| self.path(later)) {
-            let mut names = (1..).map(|attempt| path.with_extension(format!("damaged-{attempt}")));
+            let mut names = (1..).map(|attempt| path.with_extension(format!("set-aside-{attempt}")));
             let free = names.find(|name| !name.exists()).unwrap_or_default();
             fs::rename(&path, free).map_err(cannot("rename", &path))?;
         }

@@ -74,11 +74,13 @@ pub struct Trainer {
     progress: Progress,
     /// The number of the episodes that environments must begin, unless they are in the middle of some.
     restart: Option<u64>,
+    /// Whether the environments have failed to save their state, so that they are not asked again.
+    unsaveable: bool,
 }
 
 impl Trainer {
     /// Compiles everything, and touches no file. Whatever can be refused is refused here.
-    pub fn new(job: Job, team: Arc<Team>, device: &Device) -> Result<Self> {
+    pub fn new(job: Job, team: Arc<Team>, device: &Device, device_name: &str) -> Result<Self> {
         let mut learner = Learner::new(&job, device)?;
         let (recording, (columns, time)) = (learner.recording.clone(), learner.wants());
         let mut sampler = Sampler::new(&job, &recording, team, &columns, time)?;
@@ -89,7 +91,8 @@ impl Trainer {
         learner
             .watch(sampler.reads().into_iter().chain(evaluator.iter().flat_map(|evaluator| evaluator.reads.clone())));
         learner.set_state(recording.graph.initial_state(job.key("weights")))?;
-        Ok(Self { job, learner, sampler, evaluator, progress: Progress::default(), restart: Some(0) })
+        let progress = Progress { device: device_name.into(), scoring: job.scoring(), ..Progress::default() };
+        Ok(Self { job, learner, sampler, evaluator, progress, restart: Some(0), unsaveable: false })
     }
 
     /// The number of values that optimisers train.
@@ -116,9 +119,15 @@ impl Trainer {
         if let Some(saved) = checkpoint.state.get(ALGORITHM_STATE) {
             self.learner.algorithm.load(&saved)?;
         }
-        self.progress = checkpoint.progress.clone();
+        self.progress = Progress { device: self.progress.device.clone(), ..checkpoint.progress.clone() };
         let Some(episodes) = checkpoint.state.get::<u64>("env.episode").filter(|_| step > 0) else { return Ok(true) };
-        let whole = self.sampler.restore(&checkpoint.state, step)?;
+        let whole = self.sampler.restore(&checkpoint.state, step).or_else(|error| {
+            tracing::warn!("{}", error.during("cannot load the open episodes"));
+            // An instance that has trapped cannot be called again.
+            let (columns, time) = self.learner.wants();
+            self.sampler = Sampler::new(&self.job, &self.learner.recording, self.sampler.team(), &columns, time)?;
+            Result::Ok(false)
+        })?;
         // Past every episode so far, so that no seed comes again.
         self.restart = (!whole).then(|| episodes.into_iter().max().unwrap_or(0).wrapping_add(1));
         Ok(whole)
@@ -141,7 +150,15 @@ impl Trainer {
         if let Some(saved) = self.learner.algorithm.save()? {
             checkpoint.state.append(ALGORITHM_STATE, &saved);
         }
-        self.sampler.save(&mut checkpoint.state, whole)?;
+        let mut state = checkpoint.state.clone();
+        match self.sampler.save(&mut state, whole && !self.unsaveable) {
+            Ok(()) => checkpoint.state = state,
+            Err(error) => {
+                tracing::warn!("{}; they will restart on resuming", error.during("cannot save the open episodes"));
+                self.unsaveable = true;
+                self.sampler.save(&mut checkpoint.state, false)?;
+            }
+        }
         Ok(checkpoint)
     }
 }

@@ -28,6 +28,16 @@ enum Stage {
 
 const STAGES: [&str; 5] = ["rollout", "upload", "update", "evaluate", "checkpoint"];
 
+/// What a failure leaves fit to be saved.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Sound {
+    /// It struck within an update, whose changes are the likely cause.
+    Nothing,
+    /// It struck within a rollout, so the environments have run ahead.
+    Weights,
+    Everything,
+}
+
 /// The counters at some earlier moment.
 #[derive(Debug, Clone, Copy)]
 struct Mark {
@@ -84,11 +94,13 @@ impl<'a> Session<'a> {
     pub fn run(mut self, watch: &mut dyn FnMut(&Progress)) -> Result<Summary> {
         let ending = loop {
             let before = self.trainer.progress.step;
-            let outcome = self.learn().and_then(|()| self.attend(before));
+            let outcome = (self.collect().map_err(|error| (error, Sound::Weights)))
+                .and_then(|()| self.learn().map_err(|error| (error, Sound::Nothing)))
+                .and_then(|()| self.attend(before).map_err(|error| (error, Sound::Everything)));
             match outcome.inspect(|_| watch(&self.trainer.progress)) {
                 Ok(None) => {}
                 Ok(Some(ending)) => break ending,
-                Err(error) => return Err(self.rescue(error, before)),
+                Err((error, sound)) => return Err(self.rescue(error, sound)),
             }
         };
         let seconds = self.started.time.elapsed().as_secs_f64();
@@ -127,14 +139,18 @@ impl<'a> Session<'a> {
         Ok(ending)
     }
 
+    fn collect(&mut self) -> Result<()> {
+        let step = self.trainer.progress.step;
+        self.timed(Stage::Rollout, |Self { trainer, .. }| {
+            trainer.learner.advance(step)?;
+            trainer.sampler.collect(trainer.learner.mirror(), step)
+        })
+    }
+
     fn learn(&mut self) -> Result<()> {
         let Progress { step, updates, .. } = self.trainer.progress;
         let Data::Rollout { steps } = self.trainer.learner.recording.data;
         let after = step + (steps * self.trainer.job.settings.run.envs) as u64;
-        self.timed(Stage::Rollout, |Self { trainer, .. }| {
-            trainer.learner.advance(step)?;
-            trainer.sampler.collect(trainer.learner.mirror(), step)
-        })?;
         self.timed(Stage::Upload, |Self { trainer, .. }| trainer.learner.load(trainer.sampler.fragments()))?;
         let updated = self.timed(Stage::Update, |session| session.trainer.learner.update(after, updates));
         updated
@@ -224,12 +240,10 @@ impl<'a> Session<'a> {
         self.writer.submit(checkpoint)
     }
 
-    /// Saves what a failure has left sound, so that it costs no more than the update that it struck.
-    fn rescue(mut self, error: Error, before: u64) -> Error {
-        // Unless that update was finished, the environments have run ahead of the weights.
-        let whole = self.trainer.progress.step > before;
-        if self.trainer.progress.step > self.saved.step
-            && let Err(problem) = self.save(whole, false)
+    fn rescue(mut self, error: Error, sound: Sound) -> Error {
+        if sound != Sound::Nothing
+            && self.trainer.progress.step > self.saved.step
+            && let Err(problem) = self.save(sound == Sound::Everything, false)
         {
             tracing::debug!("no checkpoint of the failed run was saved: {problem}");
         }

@@ -45,7 +45,7 @@ options! {
         normalize_obs: bool = false, default_if("continuous", true);
         /// Divides rewards by the running deviation of the discounted return.
         normalize_reward: bool = false, default_if("continuous", true);
-        /// The first log deviation of continuous actions, in units of half their range.
+        /// The first log deviation of continuous actions, in units of half their range. A checkpoint brings its own.
         log_std: f64 = 0.0, -20.0..=5.0, only_if("continuous");
     }
 }

@@ -1,5 +1,7 @@
 //! Environments for the tests. None is embedded in the binary.
 
+use std::collections::BTreeMap;
+
 use sandlot_sdk::{
     Action, Dtype, Environment, Error, Live, Observation, Part, Result, Rng, Space, Spec, Start, Step, environment,
     options,
@@ -22,7 +24,7 @@ options! {
         masked: bool = false;
         /// What goes wrong.
         fault: String = "none",
-            ["none", "nan-obs", "nan-reward", "huge-reward", "empty-mask", "short", "panic", "spin", "sleep", "hog", "print"];
+            ["none", "nan-obs", "nan-reward", "huge-reward", "empty-mask", "short", "wrong-type", "unsaveable", "unloadable", "panic", "spin", "sleep", "hog", "print"];
         /// The steps that an instance takes, over all its slots, before the fault.
         fault_after: u32 = 0;
         /// The most slots in an instance; 0 for any number.
@@ -44,6 +46,8 @@ struct Probe {
     step: u32,
     cue: u32,
     last_action: f32,
+    /// JSON has no such keys, and cannot read back an infinity.
+    notes: (BTreeMap<(u8, u8), u8>, f32),
     #[serde(skip)]
     faulty: bool,
 }
@@ -89,13 +93,23 @@ impl Environment for Probe {
     fn reset(options: &Options, start: Start) -> Self {
         let mut rng = start.rng();
         let length = if options.task == "counting" { 1 + rng.below(options.length) } else { options.length };
-        Self { id: rng.below(1 << 24), cue: rng.below(3), rng, length, step: 0, last_action: -1.0, faulty: false }
+        Self {
+            id: rng.below(1 << 24),
+            cue: rng.below(3),
+            rng,
+            length,
+            step: 0,
+            last_action: -1.0,
+            notes: Default::default(),
+            faulty: false,
+        }
     }
 
     fn observe(&self, options: &Options, observation: &mut Observation) {
         let fault = if self.faulty { options.fault.as_str() } else { "none" };
         match (options.task.as_str(), fault) {
             (_, "nan-obs") => observation.put(&[0.0, f32::NAN, 0.0]),
+            (_, "wrong-type") => observation.put(&[1, 2, 3]),
             (_, "short") => observation.put(&[0f32]),
             ("counting", _) => observation.put(&[self.id as f32, self.step as f32, self.last_action]),
             ("picture", _) => {
@@ -134,6 +148,8 @@ impl Environment for Probe {
             _ => options.reward.get(),
         };
         self.step += 1;
+        self.notes.0.extend((options.fault == "unsaveable").then_some(((0, 0), 0)));
+        self.notes.1 = if options.fault == "unloadable" { f32::INFINITY } else { 0.0 };
         let reward = if self.faulty { misbehave(&options.fault, reward) } else { reward };
         let terminates = options.ending == "terminated" || options.ending == "either" && self.id.is_multiple_of(2);
         let ended = self.step == self.length;

@@ -1,10 +1,8 @@
 //! An environment, written for one episode at a time.
 
-use bytemuck::Pod;
-
 use crate::options::Options;
 use crate::rng::Rng;
-use crate::spec::Spec;
+use crate::spec::{Dtype, Element, Spec};
 
 /// One episode of an environment. The SDK runs many side by side, and applies the time limit.
 pub trait Environment: Sized + 'static {
@@ -98,7 +96,7 @@ impl Step {
 
 /// Takes an observation's parts, and the masks of the next action, each in the order of the spec.
 pub struct Observation<'a> {
-    pub(crate) parts: std::slice::IterMut<'a, Vec<u8>>,
+    pub(crate) parts: std::iter::Zip<std::slice::IterMut<'a, Vec<u8>>, std::slice::Iter<'a, Dtype>>,
     pub(crate) masks: Option<std::slice::IterMut<'a, Vec<u8>>>,
 }
 
@@ -106,8 +104,9 @@ impl Observation<'_> {
     /// Writes the next part, in its space's type: `f32`, `i32` or `u8`.
     #[inline]
     #[track_caller]
-    pub fn put<T: Pod>(&mut self, values: &[T]) {
-        let part = self.parts.next().expect("the observation has more parts than the spec");
+    pub fn put<T: Element>(&mut self, values: &[T]) {
+        let (part, dtype) = self.parts.next().expect("the observation has more parts than the spec");
+        dtype.require::<T>();
         part.extend_from_slice(bytemuck::cast_slice(values));
     }
 
@@ -131,8 +130,8 @@ impl Observation<'_> {
 /// One environment's action. Its methods read the first part, or the one chosen by [`Action::part`].
 #[derive(Clone, Copy)]
 pub struct Action<'a> {
-    /// Each part's bytes in a row, and its column. Words, so that any type is aligned.
-    pub(crate) columns: &'a [(usize, Vec<u32>)],
+    /// Each part's type, its bytes in a row, and its column. Words, so that any type is aligned.
+    pub(crate) columns: &'a [(Dtype, usize, Vec<u32>)],
     pub(crate) slot: usize,
     pub(crate) part: usize,
 }
@@ -146,14 +145,17 @@ impl<'a> Action<'a> {
 
     /// The choice in a discrete space.
     #[inline]
+    #[track_caller]
     pub fn choice(self) -> usize {
         self.values::<i32>()[0] as usize
     }
 
     /// The values, in the space's type: `f32`, `i32` or `u8`.
     #[inline]
-    pub fn values<T: Pod>(self) -> &'a [T] {
-        let (row_bytes, words) = &self.columns[self.part];
+    #[track_caller]
+    pub fn values<T: Element>(self) -> &'a [T] {
+        let (dtype, row_bytes, words) = &self.columns[self.part];
+        dtype.require::<T>();
         bytemuck::cast_slice(&bytemuck::cast_slice::<u32, u8>(words)[self.slot * row_bytes..][..*row_bytes])
     }
 }

@@ -39,7 +39,7 @@ pub use program::{Acting, Optimizer, OptimizerStep, Program};
 pub use recurrence::{Recurrent, RecurrentOptions, StatefulNetwork};
 pub use rng::Rng;
 pub use scripted::{Decision, ScriptedPolicy, Turn};
-pub use spec::{Dtype, Part, Space, Spec};
+pub use spec::{Dtype, Element, Part, Space, Spec};
 pub use statistics::RunningMoments;
 pub use tensor::{Lead, Shape, Tensor};
 pub use variable::{Init, Variable};

@@ -1,12 +1,10 @@
 //! A policy that acts by its own code, written for one agent at a time.
 
-use bytemuck::Pod;
-
 use crate::bindings::scripted_policy::{self, Column};
 use crate::options::{self, Options};
 use crate::plugin::{Exported, opened, parse};
 use crate::rng::Rng;
-use crate::spec::Spec;
+use crate::spec::{Element, Spec};
 
 /// A baseline or an opponent.
 pub trait ScriptedPolicy: Sized + 'static {
@@ -56,7 +54,7 @@ pub struct Turn<'a> {
 impl<'a> Turn<'a> {
     /// A part of the observation, in its space's type.
     #[track_caller]
-    pub fn observation<T: Pod>(&self, part: &str) -> Vec<T> {
+    pub fn observation<T: Element>(&self, part: &str) -> Vec<T> {
         bytemuck::pod_collect_to_vec(self.row("obs", part).expect("the observation has no such part"))
     }
 
@@ -77,7 +75,7 @@ pub struct Decision<'a>(std::slice::IterMut<'a, Vec<u8>>);
 impl Decision<'_> {
     /// Writes the next part, in its space's type: `f32`, `i32` or `u8`.
     #[track_caller]
-    pub fn put<T: Pod>(&mut self, values: &[T]) {
+    pub fn put<T: Element>(&mut self, values: &[T]) {
         self.0.next().expect("the action has more parts than the spec").extend_from_slice(bytemuck::cast_slice(values));
     }
 }

@@ -8,6 +8,7 @@ use crate::bindings::{environment, environment_state, results};
 use crate::environment::{Action, Environment, Observation, Start};
 use crate::options;
 use crate::plugin::{Error, Exported, Result, opened, report_panics};
+use crate::spec::{Dtype, Space};
 
 /// An environment that has been passed to [`environment!`](crate::environment).
 pub trait EnvironmentHome: Environment {
@@ -47,7 +48,8 @@ pub struct Slots<E: Environment> {
     time_limit: u32,
     slots: Vec<Slot<E>>,
     upcoming: Vec<Option<Start>>,
-    actions: Vec<(usize, Vec<u32>)>,
+    actions: Vec<(Dtype, usize, Vec<u32>)>,
+    dtypes: Vec<Dtype>,
     observations: Columns,
     masks: Columns,
     finals: Columns,
@@ -61,13 +63,15 @@ impl<E: Environment> Slots<E> {
     fn open(options: E::Options, count: usize) -> Result<Self> {
         let spec = E::spec(&options)?;
         let parts = || spec.observation.iter().map(|part| &part.name);
-        let column = |row_bytes: usize| (row_bytes, vec![0; (row_bytes * count).div_ceil(4)]);
+        let column =
+            |space: &Space| (space.dtype(), space.row_bytes(), vec![0; (space.row_bytes() * count).div_ceil(4)]);
         Ok(Self {
             options,
             time_limit: spec.time_limit.unwrap_or(u32::MAX),
             slots: Vec::new(),
             upcoming: vec![None; count],
-            actions: spec.action.iter().map(|part| column(part.space.row_bytes())).collect(),
+            actions: spec.action.iter().map(|part| column(&part.space)).collect(),
+            dtypes: spec.observation.iter().map(|part| part.space.dtype()).collect(),
             observations: Columns::new("obs", parts()),
             masks: Columns::new("mask", spec.action.iter().filter(|part| part.masked).map(|part| &part.name)),
             finals: Columns::new("final", parts()),
@@ -93,7 +97,7 @@ impl<E: Environment> Slots<E> {
         for start in upcoming {
             self.upcoming[start.slot as usize] = Some(Start { seed: start.seed });
         }
-        for ((_, words), bytes) in self.actions.iter_mut().zip(actions) {
+        for ((.., words), bytes) in self.actions.iter_mut().zip(actions) {
             bytemuck::cast_slice_mut(words)[..bytes.len()].copy_from_slice(bytes);
         }
         let (mut any_ended, mut idle) = (false, idle.iter().peekable());
@@ -110,8 +114,10 @@ impl<E: Environment> Slots<E> {
             self.truncated[index] = truncated.into();
             if step.terminated || truncated {
                 any_ended = true;
-                slot.episode
-                    .observe(&self.options, &mut Observation { parts: self.finals.data.iter_mut(), masks: None });
+                slot.episode.observe(
+                    &self.options,
+                    &mut Observation { parts: self.finals.data.iter_mut().zip(&self.dtypes), masks: None },
+                );
                 for (column, value) in self.metrics.data.iter_mut().zip(slot.episode.metrics()) {
                     column.extend(value.to_le_bytes());
                 }
@@ -132,7 +138,8 @@ impl<E: Environment> Slots<E> {
 
     fn observe(&mut self) {
         for slot in &self.slots {
-            let (parts, masks) = (self.observations.data.iter_mut(), Some(self.masks.data.iter_mut()));
+            let (parts, masks) =
+                (self.observations.data.iter_mut().zip(&self.dtypes), Some(self.masks.data.iter_mut()));
             slot.episode.observe(&self.options, &mut Observation { parts, masks });
         }
         self.observations.deliver();

@@ -15,6 +15,33 @@ pub enum Dtype {
     U8,
 }
 
+/// `f32`, `i32` or `u8`: a type that observations and actions are made of.
+pub trait Element: bytemuck::Pod {
+    /// Its name in a spec.
+    const DTYPE: Dtype;
+}
+
+impl Element for f32 {
+    const DTYPE: Dtype = Dtype::F32;
+}
+
+impl Element for i32 {
+    const DTYPE: Dtype = Dtype::I32;
+}
+
+impl Element for u8 {
+    const DTYPE: Dtype = Dtype::U8;
+}
+
+impl Dtype {
+    /// Values of another type of the same size would pass for nonsense, unnoticed.
+    #[inline]
+    #[track_caller]
+    pub(crate) fn require<T: Element>(self) {
+        assert!(self == T::DTYPE, "the space holds {self:?}, not {:?}", T::DTYPE);
+    }
+}
+
 /// The values that one part of an observation or an action can take.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "kebab-case")]
