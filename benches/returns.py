@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Trains each recipe with five seeds, and prints the greedy return of its last checkpoint. Fails if one falls short."""
+"""Trains each recipe with several seeds, and prints the greedy return of its last checkpoint. Fails if one falls short."""
 
 import argparse
 import statistics
@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 from common import print_header, print_row, sandlot
 
-SEEDS = range(1, 6)
 EPISODES = 100
 
 
@@ -21,6 +20,9 @@ class Target(NamedTuple):
     reach: float
     within: int
     quick: bool
+    seeds: int = 5
+    random_in: str | None = None
+    """If this names an environment, `reach` is a multiple of the random policy's return there."""
 
 
 TARGETS = [
@@ -29,22 +31,26 @@ TARGETS = [
     Target("mountain-car-ppo", "cpu", -120, 1_000_000, quick=False),
     Target("pendulum-ppo", "cpu", -200, 300_000, quick=True),
     Target("stateless-cartpole-ppo", "cpu", 400, 2_000_000, quick=False),
+    Target("bricks-ppo", "cpu", 5, 500_000, quick=False, seeds=1, random_in="bricks"),
+    Target("bricks-pixels-ppo", "cpu", 2, 100_000, quick=False, seeds=1, random_in="bricks"),
     Target("cartpole-ppo", "gpu", 490, 100_000, quick=False),
 ]
 
 
 def measure(target: Target) -> bool:
     """Prints the target's row, and returns whether it is met."""
-    returns, runs = [], []
-    for seed in SEEDS:
+    returns, runs, reach = [], [], target.reach
+    if target.random_in:
+        reach *= sandlot("eval", "--env", target.random_in, "--policy", "random", "--episodes", "10k")["mean_return"]
+    for seed in range(1, target.seeds + 1):
         with tempfile.TemporaryDirectory() as run:
             runs.append(sandlot("train", target.recipe, "--device", target.device, "--seed", str(seed), "--out", run))
             returns.append(sandlot("eval", run, "--episodes", str(EPISODES))["mean_return"])
     median, steps = statistics.median(returns), max(run["steps"] for run in runs)
-    met: bool = median >= target.reach and steps <= target.within
-    spread = f"{min(returns):.1f} to {max(returns):.1f}"
+    met: bool = median >= reach and steps <= target.within
+    spread = f"{min(returns):.1f} to {max(returns):.1f}" if target.seeds > 1 else "one seed"
     seconds = f"{statistics.median(run['seconds'] for run in runs):.1f}"
-    verdict = f"{target.reach:g}" + ("" if met else " **missed**")
+    verdict = f"{reach:.3g}" + ("" if met else " **missed**")
     print_row([f"`{target.recipe}`", target.device, f"{steps:,}", f"{median:.1f}", spread, verdict, seconds])
     return met
 
