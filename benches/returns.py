@@ -33,6 +33,11 @@ TARGETS = [
     Target("stateless-cartpole-ppo", "cpu", 400, 2_000_000, quick=False),
     Target("bricks-ppo", "cpu", 5, 500_000, quick=False, seeds=1, random_in="bricks"),
     Target("bricks-pixels-ppo", "cpu", 2, 100_000, quick=False, seeds=1, random_in="bricks"),
+    Target("cartpole-dqn", "cpu", 475, 100_000, quick=True),
+    Target("acrobot-dqn", "cpu", -90, 100_000, quick=False),
+    Target("mountain-car-dqn", "cpu", -115, 200_000, quick=False),
+    Target("pendulum-sac", "cpu", -175, 20_000, quick=True),
+    Target("mountain-car-continuous-sac", "cpu", 90, 50_000, quick=False),
     Target("cartpole-ppo", "gpu", 490, 100_000, quick=False),
 ]
 

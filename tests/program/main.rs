@@ -8,8 +8,10 @@ mod environments;
 mod experience;
 mod failures;
 mod learning;
-mod ppo;
+
 mod preprocess;
 mod refusals;
+mod replay;
 mod resume;
 mod rig;
+mod updates;

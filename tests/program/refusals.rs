@@ -77,7 +77,7 @@ fn bad_flags() {
             ("cartpole-ppo --device tpu", &["`tpu` is not a device"]),
             ("cartpole-ppo --device gpu:99", &["no GPU adapter 99"]),
             ("cartpole-ppo --init nowhere", &["cannot read nowhere"]),
-            ("--env probe-env --set env.masked=true", &["only `match` has masks", "--> --set env.masked=true"]),
+            ("--env probe-env --set env.masked=true", &["this task has no masks", "--> --set env.masked=true"]),
         ],
     );
 }
@@ -116,6 +116,18 @@ fn files_that_are_no_plugins_and_plugins_that_do_not_fit() {
                 "--env probe-env --set env.task=match --set env.masked=true --set preprocess.action_repeat=2",
                 &["cannot be repeated"],
             ),
+            ("--env pendulum --algorithm dqn", &["`dqn` cannot handle this environment's continuous actions"]),
+            ("--env cartpole --algorithm dqn --policy lstm", &["`dqn` cannot train the recurrent policy `lstm`"]),
+            ("--env probe-env --set env.task=bounds --algorithm sac", &["needs finite bounds"]),
+            (
+                "--env bricks --algorithm dqn --set algorithm.replay=1G",
+                &["a replay of 1000000000 steps needs", "this machine has"],
+            ),
+            (
+                "--env bricks --algorithm dqn --set limits.replay_mb=100",
+                &["needs 674 MiB", "`limits.replay_mb` allows 100"],
+            ),
+            ("--env cartpole --algorithm dqn --set algorithm.replay=3", &["holds no window"]),
             ("--env acrobot --init other", &["`policy.layer0.weight` is [4, 64], not [6, 64]"]),
         ],
     );

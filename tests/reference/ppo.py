@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 import torch
-from shuffle import order
+from streams import order
 from torch import Tensor
 from torch.distributions import Bernoulli, Categorical, Distribution, Normal
 from torch.nn.functional import conv2d, layer_norm, one_hot
@@ -41,16 +41,13 @@ def noise(*shape: int) -> Tensor:
     return torch.randn(shape).round(decimals=3)
 
 
-class Case(ABC):
-    """What depends on the environment's spaces."""
+class Networks:
+    """Weights under Sandlot's names, and the networks that they make."""
 
-    config: ClassVar[dict[str, object]]
-    options: ClassVar[dict[str, Any]] = OPTIONS
-    sequence = 1
+    config: ClassVar[dict[str, object]] = {}
 
     def __init__(self) -> None:
         self.weights: Columns = {}
-        self.batch: Columns = {}
 
     def add_layer(self, name: str, *shape: int) -> None:
         self.weights[f"{name}.weight"] = (0.5 * noise(*shape)).requires_grad_()
@@ -71,6 +68,17 @@ class Case(ABC):
             x = self.linear(f"{network}.{layer}", x)
             x = x if layer == head else activation(x)
         return x
+
+
+class Case(Networks, ABC):
+    """What depends on the environment's spaces."""
+
+    options: ClassVar[dict[str, Any]] = OPTIONS
+    sequence = 1
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.batch: Columns = {}
 
     def features(self, rows: Columns, prefix: str) -> Tensor:
         """What the value network reads."""

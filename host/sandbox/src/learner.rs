@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use sandlot_tensor::random::Key;
-use sandlot_tensor::{Engine, Graph, Pass, Program, Variable};
+use sandlot_tensor::{Column, Dtype, Engine, Graph, Pass, Program, Variable};
 
 use crate::bindings::imports::learner;
 use crate::error::ensure;
@@ -13,6 +13,16 @@ use crate::instance::Host;
 /// The learner's work does not count against a call's deadline, so an endless loop of it must end otherwise.
 const MAX_CALLS: u64 = 1_000_000;
 const MAX_METRICS: usize = 1024;
+const NO_REPLAY: &str = "the algorithm's plan asks for no replay";
+
+/// Stored steps that batches are drawn from.
+pub trait Experience: Send {
+    /// Fills the engine's table with a batch. False if there is too little yet.
+    fn sample(&mut self, key: Key, engine: &mut Engine) -> bool;
+
+    /// Takes an error for each window of the last batch.
+    fn prioritize(&mut self, errors: &[f32]);
+}
 
 /// What an update works on.
 pub struct Steering {
@@ -21,11 +31,13 @@ pub struct Steering {
 
     /// The sum and the count of each metric that the algorithm has logged itself.
     pub logged: BTreeMap<String, (f64, f64)>,
+    /// Present if the algorithm has asked for replay.
+    pub experience: Option<Box<dyn Experience>>,
     graph: Arc<Graph>,
     key: Key,
     steps: u64,
     updates: u64,
-    /// The programs run so far in this update.
+    /// The programs run and the batches drawn so far in this update.
     passes: u64,
     /// Those, and the variables read.
     calls: u64,
@@ -47,11 +59,26 @@ impl Host {
 impl Steering {
     /// For an engine that was built from this graph. `key` is the root of the learner's randomness.
     pub fn new(engine: Engine, graph: Arc<Graph>, key: Key) -> Box<Self> {
-        Box::new(Self { engine, logged: BTreeMap::new(), graph, key, steps: 0, updates: 0, passes: 0, calls: 0 })
+        Box::new(Self {
+            engine,
+            logged: BTreeMap::new(),
+            experience: None,
+            graph,
+            key,
+            steps: 0,
+            updates: 0,
+            passes: 0,
+            calls: 0,
+        })
     }
 
     pub(crate) fn begin_update(&mut self, steps: u64, updates: u64) {
         (self.steps, self.updates, self.passes, self.calls) = (steps, updates, 0, 0);
+    }
+
+    fn next_key(&mut self) -> Key {
+        self.passes += 1;
+        self.key.at(self.updates).at(self.passes - 1)
     }
 
     fn range(&self, variable: u32) -> Result<std::ops::Range<usize>, String> {
@@ -66,11 +93,34 @@ fn text(error: sandlot_tensor::Error) -> String {
 impl learner::Host for Host {
     fn run(&mut self, program: u32, shuffle: bool) -> Result<(), String> {
         self.steer(|steering| {
-            let key = steering.key.at(steering.updates).at(steering.passes);
-            steering.passes += 1;
+            let key = steering.next_key();
             let _span =
                 tracing::trace_span!("program", name = steering.graph.program_name(Program(program)).ok()).entered();
             steering.engine.run(Program(program), Pass { key, shuffle, first_row: 0 }).map_err(text)
+        })
+    }
+
+    fn sample(&mut self) -> Result<bool, String> {
+        self.steer(|steering| {
+            let key = steering.next_key();
+            let drawn = steering.experience.as_mut().ok_or(NO_REPLAY)?.sample(key, &mut steering.engine);
+            steering.engine.upload().map(|()| drawn).map_err(text)
+        })
+    }
+
+    fn prioritize(&mut self, column: String) -> Result<(), String> {
+        self.steer(|Steering { engine, graph, experience, .. }| {
+            let numbers = |&found: &Column| {
+                (graph.column_spec(found).dtype, graph.column_spec(found).width()) == (Dtype::F32, 1)
+                    && engine.table().has(found)
+            };
+            let found = graph
+                .find_column(&column)
+                .filter(numbers)
+                .ok_or_else(|| format!("`prioritize`: no program writes one number a row to `{column}`"))?;
+            engine.download().map_err(text)?;
+            experience.as_mut().ok_or(NO_REPLAY)?.prioritize(&engine.table().values(found)[..engine.table().batch()]);
+            Ok(())
         })
     }
 

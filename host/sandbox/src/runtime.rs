@@ -32,11 +32,13 @@ pub struct Limits {
     pub graph_nodes: u64,
     /// The variables, a batch, and a program's working memory, each in MiB.
     pub tensor_mb: u64,
+    /// The replay buffer, in MiB.
+    pub replay_mb: u64,
 }
 
 impl Default for Limits {
     fn default() -> Self {
-        Self { memory_mb: 1024, call_seconds: 30.0, graph_nodes: 1_000_000, tensor_mb: 4096 }
+        Self { memory_mb: 1024, call_seconds: 30.0, graph_nodes: 1_000_000, tensor_mb: 4096, replay_mb: 16_384 }
     }
 }
 

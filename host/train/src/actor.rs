@@ -112,6 +112,13 @@ impl Actor {
                     results.next_observation(part, rows);
                 }
             }
+            for (part, column) in columns.next_mask.iter().enumerate() {
+                if let (&Some(column), Some(mask)) = (column, results.mask(part))
+                    && fragment.has(column)
+                {
+                    results.next_mask(part, &mut fragment.values_mut(column)[time * mask.len()..][..mask.len()]);
+                }
+            }
         }
         self.now.put(columns.last_reward, 0, 0, results.reward_bytes());
         columns.states.iter().for_each(|&(state, carry)| self.now.put(state, 0, 0, chosen.values(carry)));

@@ -8,6 +8,7 @@ use sandlot_tensor::{Column, Device, Engine, FAULT_STREAK, Table, Workload, merg
 
 use crate::checkpoint::Arrays;
 use crate::job::Job;
+use crate::replay::{Replay, SharedReplay};
 
 pub(crate) struct Learner {
     pub recording: Arc<Recording>,
@@ -18,23 +19,28 @@ pub(crate) struct Learner {
     mirror: Vec<f32>,
     watched: Vec<Range<usize>>,
     buffer: Vec<f32>,
+    pub replay: Option<SharedReplay>,
 }
 
 impl Learner {
     /// Records the job's graph, and compiles its programs. It needs a state.
     pub fn new(job: &Job, device: &Device) -> Result<Self> {
         let (algorithm, recording) = job.record()?;
-        let (graph, Data::Rollout { steps }) = (&recording.graph, recording.data);
+        let (graph, (time, batch)) = (&recording.graph, recording.data.table(job.settings.run.envs));
         let programs: Vec<_> = graph.programs().filter(|&program| program != recording.acting).collect();
-        let workload =
-            Workload { programs: &programs, time: steps, batch: job.settings.run.envs, exploring: true, valid: None };
+        let workload = Workload { programs: &programs, time, batch, exploring: true, valid: None };
         let engine =
             Engine::new(device, graph, workload).map_err(|error| Error::from(error).during(&recording.title))?;
-        let steering = Some(Steering::new(engine, graph.clone(), job.key("learner")));
+        let replay = match recording.data {
+            Data::Replay(plan) => Some(SharedReplay::new(Replay::new(job, &recording, plan, engine.inputs())?)),
+            Data::Rollout { .. } => None,
+        };
+        let mut steering = Steering::new(engine, graph.clone(), job.key("learner"));
+        steering.experience = replay.clone().map(|replay| Box::new(replay) as _);
         let watched =
             graph.metrics().iter().map(|metric| &metric.range).chain(graph.health().map(|health| &health.range));
         let (watched, mirror) = (watched.cloned().collect(), vec![0.0; graph.state_len()]);
-        Ok(Self { recording, algorithm, steering, mirror, watched, buffer: Vec::new() })
+        Ok(Self { recording, algorithm, steering: Some(steering), mirror, watched, buffer: Vec::new(), replay })
     }
 
     fn steering(&mut self) -> &mut Steering {
@@ -43,8 +49,8 @@ impl Learner {
 
     /// The columns that actors must store, and for how many steps.
     pub fn wants(&mut self) -> (Vec<Column>, usize) {
-        let engine = &self.steering().engine;
-        (engine.inputs().to_vec(), engine.table().time())
+        let stored = self.replay.as_ref().map(|replay| replay.lock().columns());
+        (stored.unwrap_or_else(|| self.steering().engine.inputs().to_vec()), self.recording.data.steps())
     }
 
     /// Keeps these parts of [`Learner::mirror`] current too.
@@ -83,8 +89,12 @@ impl Learner {
         self.algorithm.advance(step)
     }
 
-    /// Joins fragments into the batch, and sends it to the device.
+    /// Adds fragments to the replay; or joins them into the batch, and sends that to the device.
     pub fn load<'a>(&mut self, fragments: impl Iterator<Item = (&'a Table, usize)>) -> Result<()> {
+        if let Some(replay) = &self.replay {
+            replay.lock().add(&fragments.collect::<Vec<_>>());
+            return Ok(());
+        }
         let engine = &mut self.steering().engine;
         fragments.for_each(|(fragment, first)| engine.table_mut().paste(fragment, first));
         Ok(engine.upload()?)

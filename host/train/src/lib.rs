@@ -8,6 +8,7 @@ mod folder;
 mod job;
 mod learner;
 mod metrics;
+mod replay;
 mod sampler;
 mod trainer;
 
@@ -15,5 +16,6 @@ pub use checkpoint::{Best, Checkpoint, Checkpoints, Progress, Which};
 pub use evaluator::{Evaluation, Evaluator};
 pub use folder::{RunFolder, read_file};
 pub use job::{CheckpointSettings, EvalSettings, Goal, Job, RunSettings, Settings, World};
+pub use replay::{Replay, SharedReplay};
 pub use sampler::Sampler;
 pub use trainer::{Ending, Summary, Trainer};

@@ -36,6 +36,11 @@ impl Sampler {
         time: usize,
     ) -> Result<Self> {
         let envs = job.settings.run.envs;
+        let row_bytes: usize = columns.iter().map(|&column| recording.graph.column_spec(column).row_bytes()).sum();
+        if row_bytes.saturating_mul(time).saturating_mul(envs) > job.sandbox.limits.graph().bytes {
+            let message = format!("a rollout of {time} steps in {envs} environments is past `limits.tensor_mb`");
+            return Err(sandlot_sandbox::Error::new(message).during(&recording.title));
+        }
         let actors = team.threads().min(envs);
         let share = |index: usize| {
             let numbers = index * envs / actors..(index + 1) * envs / actors;

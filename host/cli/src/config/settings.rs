@@ -39,6 +39,7 @@ pub fn tables() -> [(&'static str, Vec<OptionSpec>); 5] {
         number("call_seconds", Float, limits.call_seconds, 0.1, ANY),
         number("graph_nodes", Int, limits.graph_nodes, 1.0, 1e9),
         number("tensor_mb", Int, limits.tensor_mb, 1.0, ANY),
+        number("replay_mb", Int, limits.replay_mb, 1.0, ANY),
     ];
     let preprocess = vec![number("frame_stack", Int, 1, 1.0, 256.0), number("action_repeat", Int, 1, 1.0, 1000.0)];
     [("run", run), ("preprocess", preprocess), ("eval", eval), ("checkpoint", checkpoint), ("limits", limits)]

@@ -13,6 +13,8 @@ pub struct Columns {
     pub next: Vec<Column>,
     /// `mask.PART`, for each part of the action that has one.
     pub mask: Vec<Option<Column>>,
+    /// `next_mask.PART`: the mask that goes with `next`.
+    pub next_mask: Vec<Option<Column>>,
     /// `action.PART`: what the environment was given. Bytes are held as `i32`, since programs cannot write them.
     pub action: Vec<Column>,
     /// `reward`.
@@ -25,13 +27,16 @@ pub struct Columns {
     pub start: Column,
     /// `last_reward`: that of the step before; 0 at an episode's first.
     pub last_reward: Column,
+    /// `chance`: in replay, how much likelier the window was to be drawn than under a uniform draw.
+    pub chance: Column,
     /// Each `state.NAME`, and the `carry.NAME` that it becomes.
     pub states: Vec<(Column, Column)>,
 }
 
 impl Columns {
     pub(super) fn declare(graph: &mut Graph, spec: &Spec) -> Result<Self> {
-        let (mut observation, mut next, mut mask, mut action) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+        let ([mut observation, mut next, mut action], [mut mask, mut next_mask]): ([Vec<_>; 3], [Vec<_>; 2]) =
+            Default::default();
         for part in &spec.observation {
             for (prefix, columns) in [("obs", &mut observation), ("next", &mut next)] {
                 columns.push(graph.declare(
@@ -44,19 +49,23 @@ impl Columns {
         for part in &spec.action {
             let dtype = if part.space.dtype() == Dtype::F32 { Dtype::F32 } else { Dtype::I32 };
             action.push(graph.declare(&format!("action.{}", part.name), dtype, &part.space.dims())?);
-            let declare = || graph.declare(&format!("mask.{}", part.name), Dtype::U8, &[part.mask_width()]);
-            mask.push(part.masked.then(declare).transpose()?);
+            for (prefix, columns) in [("mask", &mut mask), ("next_mask", &mut next_mask)] {
+                let declare = || graph.declare(&format!("{prefix}.{}", part.name), Dtype::U8, &[part.mask_width()]);
+                columns.push(part.masked.then(declare).transpose()?);
+            }
         }
         Ok(Self {
             observation,
             next,
             mask,
+            next_mask,
             action,
             reward: graph.declare("reward", Dtype::F32, &[])?,
             terminated: graph.declare("terminated", Dtype::U8, &[])?,
             truncated: graph.declare("truncated", Dtype::U8, &[])?,
             start: graph.declare("start", Dtype::U8, &[])?,
             last_reward: graph.declare("last_reward", Dtype::F32, &[])?,
+            chance: graph.declare("chance", Dtype::F32, &[])?,
             states: Vec::new(),
         })
     }
@@ -73,6 +82,11 @@ impl Columns {
 
     /// Those that are known only after it.
     pub fn after_step(&self) -> Vec<Column> {
-        self.next.iter().chain([&self.reward, &self.terminated, &self.truncated]).copied().collect()
+        self.next
+            .iter()
+            .chain(self.next_mask.iter().flatten())
+            .chain([&self.reward, &self.terminated, &self.truncated])
+            .copied()
+            .collect()
     }
 }

@@ -5,8 +5,8 @@ mod preprocess;
 use std::ops::Range;
 use std::sync::Arc;
 
-pub use preprocess::Preprocess;
 pub(crate) use preprocess::Preprocessor;
+pub use preprocess::{Preprocess, Stacking};
 use wasmtime::component::{Linker, WasmList, WasmStr};
 
 use crate::bindings::interface;
@@ -23,6 +23,8 @@ enum Role {
     /// `terminated` or `truncated`. It is all zeros if it is not delivered.
     Flag,
     Final(usize),
+    /// It is all ones if it is not delivered.
+    FinalMask(usize),
     Metric,
 }
 
@@ -39,7 +41,7 @@ struct Column {
 impl Column {
     /// Whether it has rows only for the slots whose episodes ended.
     fn packed(&self) -> bool {
-        matches!(self.role, Role::Final(_) | Role::Metric)
+        matches!(self.role, Role::Final(_) | Role::FinalMask(_) | Role::Metric)
     }
 }
 
@@ -78,6 +80,7 @@ impl Results {
         spec.metrics.iter().for_each(|name| add(format!("metric.{name}"), Role::Metric, 4));
         for (index, part) in spec.action.iter().enumerate().filter(|(_, part)| part.masked) {
             add(format!("mask.{}", part.name), Role::Mask(index), part.mask_width());
+            add(format!("final_mask.{}", part.name), Role::FinalMask(index), part.mask_width());
         }
         Self { spec, columns, ended: Vec::new(), window: 0..0 }
     }
@@ -89,8 +92,20 @@ impl Results {
 
     /// Fills `rows` with a part of what each step truly led to, which differs where an episode ended.
     pub fn next_observation(&self, part: usize, rows: &mut [u8]) {
-        rows.copy_from_slice(self.observation(part));
-        let finals = &self.columns[OBSERVATIONS + self.spec.observation.len() + part];
+        self.with_finals(Role::Observation(part), Role::Final(part), rows);
+    }
+
+    /// Likewise, with the mask that goes with it.
+    pub fn next_mask(&self, part: usize, rows: &mut [u8]) {
+        self.with_finals(Role::Mask(part), Role::FinalMask(part), rows);
+    }
+
+    fn with_finals(&self, now: Role, last: Role, rows: &mut [u8]) {
+        let [Some(now), Some(finals)] = [now, last].map(|role| self.columns.iter().find(|column| column.role == role))
+        else {
+            return;
+        };
+        rows.copy_from_slice(&now.data);
         for (&row, last) in self.ended.iter().zip(finals.data.chunks_exact(finals.row_bytes)) {
             rows[row * last.len()..][..last.len()].copy_from_slice(last);
         }
@@ -168,10 +183,19 @@ impl Results {
             let (terminated, truncated) = (&self.columns[TERMINATED].data, &self.columns[TRUNCATED].data);
             self.ended.extend(window.clone().filter(|&row| stepped && terminated[row] | truncated[row] != 0));
         }
+        for column in self
+            .columns
+            .iter_mut()
+            .filter(|column| matches!(column.role, Role::FinalMask(_)) && column.delivered.is_none())
+        {
+            column.data.resize(self.ended.len() * column.row_bytes, 1);
+        }
         for column in &self.columns {
             let Column { name, row_bytes, delivered, .. } = column;
             let rows = if column.packed() { earlier..self.ended.len() } else { window.clone() };
-            let optional = column.role == Role::Flag || column.role == Role::Reward && !stepped || rows.is_empty();
+            let optional = matches!(column.role, Role::Flag | Role::FinalMask(_))
+                || column.role == Role::Reward && !stepped
+                || rows.is_empty();
             let Some(delivered) = *delivered else {
                 ensure!(optional, "it did not deliver `{name}`");
                 continue;
@@ -201,7 +225,7 @@ impl Results {
                 floats(rows).enumerate().find(|(_, x)| !x.is_finite()).map(|(row, x)| (row, format!("is {x}")))
             }
             Role::Reward | Role::Metric => None,
-            Role::Flag => not_a_flag(),
+            Role::Flag | Role::FinalMask(_) => not_a_flag(),
             Role::Mask(part) => not_a_flag().or_else(|| {
                 let groups = self.spec.action[part].space.groups();
                 let empty = |mut mask: &[u8]| {

@@ -58,27 +58,55 @@ impl Preprocess {
 
 /// How one part's frames lie in a row: oldest first, along the last axis.
 #[derive(Debug, Clone, Copy)]
-struct Stacking {
-    frames: usize,
-    frame_bytes: usize,
+pub struct Stacking {
+    /// The frames in a row.
+    pub frames: usize,
+    /// The bytes in each.
+    pub frame_bytes: usize,
     /// The bytes of one frame's last axis.
     pixel_bytes: usize,
 }
 
+impl Spec {
+    /// How a part of the observation is stacked. One that is not has one frame.
+    pub fn stacking(&self, part: usize) -> Stacking {
+        let (stacked, raw) = (&self.observation[part], self.source.as_ref().map_or(self, |(_, raw)| raw));
+        let raw = &raw.observation[part];
+        let pixel_bytes = raw.space.dims().last().unwrap_or(&1) * raw.space.dtype().bytes();
+        Stacking { frames: stacked.width() / raw.width(), frame_bytes: raw.row_bytes(), pixel_bytes }
+    }
+}
+
 impl Stacking {
+    /// Appends one frame of a stack to `bytes`.
+    pub fn extract(self, stack: &[u8], frame: usize, bytes: &mut Vec<u8>) {
+        let own = &stack[frame * self.pixel_bytes..];
+        match (self.frames, self.pixel_bytes) {
+            (1, _) => bytes.extend_from_slice(stack),
+            (frames, 1) => bytes.extend(own.iter().step_by(frames)),
+            (frames, size) => own.chunks(frames * size).for_each(|pixel| bytes.extend_from_slice(&pixel[..size])),
+        }
+    }
+
+    /// Overwrites one frame of a stack.
+    pub fn insert(self, stack: &mut [u8], frame: usize, bytes: &[u8]) {
+        let own = &mut stack[frame * self.pixel_bytes..];
+        match (self.frames, self.pixel_bytes) {
+            (1, _) => own.copy_from_slice(bytes),
+            (frames, 1) => own.iter_mut().step_by(frames).zip(bytes).for_each(|(old, new)| *old = *new),
+            (frames, size) => own
+                .chunks_mut(frames * size)
+                .zip(bytes.chunks_exact(size))
+                .for_each(|(old, new)| old[..size].copy_from_slice(new)),
+        }
+    }
+
     fn push(self, stack: &mut [u8], frame: &[u8]) {
-        if self.frames == 1 {
-            return stack.copy_from_slice(frame);
+        if self.frames > 1 {
+            // One move shifts every pixel's frames. What spills over from the next pixel is then overwritten.
+            stack.copy_within(self.pixel_bytes.., 0);
         }
-        // One move shifts every pixel's frames. What spills over from the next pixel is then overwritten.
-        stack.copy_within(self.pixel_bytes.., 0);
-        let newest = &mut stack[(self.frames - 1) * self.pixel_bytes..];
-        if self.pixel_bytes == 1 {
-            return newest.iter_mut().step_by(self.frames).zip(frame).for_each(|(old, new)| *old = *new);
-        }
-        for (old, new) in newest.chunks_mut(self.frames * self.pixel_bytes).zip(frame.chunks_exact(self.pixel_bytes)) {
-            old[..new.len()].copy_from_slice(new);
-        }
+        self.insert(stack, self.frames - 1, frame);
     }
 }
 
@@ -95,13 +123,9 @@ pub(crate) struct Preprocessor {
 impl Preprocessor {
     /// None if the spec needs none.
     pub fn new(spec: &Arc<Spec>, count: usize) -> Option<Self> {
-        let (preprocess, raw) = spec.source.as_ref()?;
-        let stacking = |part: &Part| Stacking {
-            frames: preprocess.frames(part),
-            frame_bytes: part.row_bytes(),
-            pixel_bytes: part.space.dims().last().unwrap_or(&1) * part.space.dtype().bytes(),
-        };
-        let (results, parts) = (Results::new(spec.clone(), count), raw.observation.iter().map(stacking).collect());
+        spec.source.as_ref()?;
+        let (results, parts) =
+            (Results::new(spec.clone(), count), (0..spec.observation.len()).map(|part| spec.stacking(part)).collect());
         Some(Self { results, parts, rewards: vec![0.0; count], endings: vec![None; count] })
     }
 

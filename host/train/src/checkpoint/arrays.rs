@@ -21,7 +21,7 @@ macro_rules! elements {
     )*};
 }
 
-elements!(u8 = U8, i32 = I32, u64 = U64, f32 = F32, f64 = F64);
+elements!(u8 = U8, i32 = I32, u32 = U32, u64 = U64, f32 = F32, f64 = F64);
 
 #[derive(Debug, Clone)]
 struct Array {

@@ -1,16 +1,20 @@
 //! What a checkpoint holds, and how that maps to a graph's variables. `docs/runs.md` describes the files.
 
 mod arrays;
+mod attachment;
 mod store;
 mod writer;
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 
 pub(crate) use arrays::Arrays;
+use attachment::Attached;
+pub(crate) use attachment::{Attachment, Digest};
 use sandlot_sandbox::{Error, Result};
 use sandlot_tensor::{Graph, Role, VariableInfo};
 use serde::{Deserialize, Serialize};
-use sha2::{Digest, Sha256};
+use sha2::{Digest as _, Sha256};
 pub use store::{Checkpoints, Which};
 pub(crate) use writer::Writer;
 
@@ -63,7 +67,6 @@ impl Progress {
 }
 
 /// A run at one update boundary.
-#[derive(Debug, Clone)]
 pub struct Checkpoint {
     /// Its counters.
     pub progress: Progress,
@@ -71,6 +74,9 @@ pub struct Checkpoint {
     pub(crate) weights: Arrays,
     /// What only resuming needs: other variables, the algorithm's own state, and the environments.
     pub(crate) state: Arrays,
+    /// The replay: to be written, or as it was found.
+    pub(crate) attachments: Vec<Arc<dyn Attachment>>,
+    pub(crate) attached: Vec<Attached>,
 }
 
 fn is_weight(variable: &VariableInfo) -> bool {
@@ -94,7 +100,7 @@ impl Checkpoint {
                 state.insert(&progress_name(variable), &variable.dims, values);
             }
         }
-        Ok(Self { progress, weights, state })
+        Ok(Self { progress, weights, state, attachments: Vec::new(), attached: Vec::new() })
     }
 
     /// The SHA-256 of its `weights.safetensors`.

@@ -7,6 +7,7 @@ use sandlot_sandbox::{Error, Result};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
+use super::attachment::{self, Attached};
 use super::{Arrays, Checkpoint, Progress};
 use crate::folder::{RunFolder, cannot, read_file, sync_folder, write_new};
 
@@ -138,12 +139,17 @@ impl Checkpoints {
     }
 
     fn read(&self, step: u64) -> std::result::Result<Checkpoint, Unreadable> {
-        let [weights, state, manifest] = self.read_files(step)?;
+        let ([weights, state, manifest], path) = (self.read_files(step)?, self.path(step));
         let arrays = |bytes: &[u8]| Arrays::decode(bytes).map_err(|error| Unreadable::Damaged(error.to_string()));
         Ok(Checkpoint {
             progress: parse_progress(&manifest, step)?,
             weights: arrays(&weights)?,
             state: arrays(&state)?,
+            attachments: Vec::new(),
+            attached: Attached::listed(
+                &path,
+                &String::from_utf8_lossy(&read_file(&path.join(SUMS)).unwrap_or_default()),
+            ),
         })
     }
 
@@ -161,6 +167,10 @@ impl Checkpoints {
             {
                 write_new(&partial.join(name), &bytes)?;
                 sums += &(sum_line(name, &bytes) + "\n");
+            }
+            let earlier = self.steps().unwrap_or_default().first().map(|&step| self.path(step));
+            for attachment in &checkpoint.attachments {
+                sums += &attachment::write(&**attachment, &partial, earlier.as_deref())?;
             }
             write_new(&partial.join(SUMS), sums.as_bytes())?;
             sync_folder(&partial)?;

@@ -14,6 +14,7 @@ use crate::evaluator::{Evaluation, Evaluator};
 use crate::folder::RunFolder;
 use crate::job::Job;
 use crate::learner::Learner;
+use crate::replay::SharedReplay;
 use crate::sampler::Sampler;
 
 const ALGORITHM_STATE: &str = "algorithm";
@@ -128,6 +129,12 @@ impl Trainer {
             self.sampler = Sampler::new(&self.job, &self.learner.recording, self.sampler.team(), &columns, time)?;
             Result::Ok(false)
         })?;
+        if let Some(mut replay) = self.learner.replay.as_ref().map(SharedReplay::lock) {
+            replay.restore(checkpoint);
+            if !whole {
+                replay.cut();
+            }
+        }
         // Past every episode so far, so that no seed comes again.
         self.restart = (!whole).then(|| episodes.into_iter().max().unwrap_or(0).wrapping_add(1));
         Ok(whole)
@@ -150,6 +157,7 @@ impl Trainer {
         if let Some(saved) = self.learner.algorithm.save()? {
             checkpoint.state.append(ALGORITHM_STATE, &saved);
         }
+        self.learner.replay.iter().for_each(|replay| replay.lock().save(&mut checkpoint));
         let mut state = checkpoint.state.clone();
         match self.sampler.save(&mut state, whole && !self.unsaveable) {
             Ok(()) => checkpoint.state = state,

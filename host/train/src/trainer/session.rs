@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Instant;
 
-use sandlot_sandbox::{Data, Error, Result};
+use sandlot_sandbox::{Error, Result};
 use sandlot_tensor::FAULT_STREAK;
 use tracing::debug_span;
 
@@ -149,7 +149,7 @@ impl<'a> Session<'a> {
 
     fn learn(&mut self) -> Result<()> {
         let Progress { step, updates, .. } = self.trainer.progress;
-        let Data::Rollout { steps } = self.trainer.learner.recording.data;
+        let steps = self.trainer.learner.recording.data.steps();
         let after = step + (steps * self.trainer.job.settings.run.envs) as u64;
         self.timed(Stage::Upload, |Self { trainer, .. }| trainer.learner.load(trainer.sampler.fragments()))?;
         let updated = self.timed(Stage::Update, |session| session.trainer.learner.update(after, updates));

@@ -64,9 +64,9 @@ struct Model {
 impl Model {
     fn new(options: &Options, spec: &Spec) -> Result<Self> {
         let (actions, value) = (ActionModel::new(&spec.action, options.log_std)?, Head::new("value", 1, 1.0));
-        let visible = spec.observation.iter().filter(|part| !part.critic_only).cloned().collect();
+
         let heads = actions.heads().into_iter().chain(options.shared.then(|| value.clone())).collect();
-        let policy = StatefulNetwork::new("policy", &Request::new(visible, heads));
+        let policy = StatefulNetwork::new("policy", &Request::new(spec.visible(), heads));
         let critic = (!options.shared)
             .then(|| StatefulNetwork::new("value", &Request::new(spec.observation.clone(), vec![value])));
         if spec.observation.iter().any(|part| part.critic_only)

@@ -12,15 +12,15 @@ options! {
     struct Options {
         /// `constant` pays `reward` for nothing; `counting` shows its episode, its step and the last action; `match`
         /// pays for each part of the action that matches a cue; `bounds` checks its actions; `integers` takes a box of them;
-        /// `picture` shows its step as an image and as a number.
-        task: String = "constant", ["constant", "counting", "match", "bounds", "integers", "picture"];
+        /// `picture` shows its step as an image and as a number; `dial` is `constant` with a bounded box.
+        task: String = "constant", ["constant", "counting", "match", "bounds", "integers", "picture", "dial"];
         /// What a step of `constant` pays.
         reward: Live = 1.0;
         /// The most steps in an episode. In `counting` each episode draws its own.
         length: u32 = 5, 1..;
         /// How an episode ends.
         ending: String = "truncated", ["truncated", "terminated", "either"];
-        /// In `match`: whether some choices are masked.
+        /// In `match` and `counting`: whether some choices are masked.
         masked: bool = false;
         /// What goes wrong.
         fault: String = "none",
@@ -72,7 +72,14 @@ impl Environment for Probe {
                 ];
                 Spec::of_parts(observation, action)
             }
-            _ if options.masked => return Err(Error::new("only `match` has masks").in_option("masked")),
+            task if options.masked && task != "counting" => {
+                return Err(Error::new("this task has no masks").in_option("masked"));
+            }
+            "counting" if options.masked => Spec::of_parts(
+                vec![Part::new("obs", Space::unbounded(&[3]))],
+                vec![Part::new("action", Space::Discrete { n: 4 }).masked()],
+            ),
+            "dial" => Spec::new(Space::unbounded(&[3]), Space::between(&[0.0, -3.0], &[4.0, -1.0])),
             "picture" => {
                 let observation =
                     vec![Part::new("picture", Space::image(5, 4, 2)), Part::new("step", Space::unbounded(&[1]))];
@@ -111,7 +118,12 @@ impl Environment for Probe {
             (_, "nan-obs") => observation.put(&[0.0, f32::NAN, 0.0]),
             (_, "wrong-type") => observation.put(&[1, 2, 3]),
             (_, "short") => observation.put(&[0f32]),
-            ("counting", _) => observation.put(&[self.id as f32, self.step as f32, self.last_action]),
+            ("counting", _) => {
+                observation.put(&[self.id as f32, self.step as f32, self.last_action]);
+                if options.masked {
+                    observation.mask(&[0, 1, 2, 3].map(|choice| choice != self.step % 4));
+                }
+            }
             ("picture", _) => {
                 observation.put(&Vec::from_iter((0..40).map(|entry| (50 * self.step + entry) as u8)));
                 observation.put(&[self.step as f32]);
@@ -142,6 +154,7 @@ impl Environment for Probe {
                 -f64::from(values[0] - 13.0).abs()
             }
             "counting" => {
+                assert!(!options.masked || action.choice() as u32 != self.step % 4, "a masked action was chosen");
                 self.last_action = action.choice() as f32;
                 self.rng.uniform(-1.0..1.0)
             }

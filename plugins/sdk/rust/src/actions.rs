@@ -140,18 +140,28 @@ fn split(x: Tensor, sizes: &[u32]) -> Vec<Tensor> {
 fn action(space: &Space, factors: &[Tensor]) -> Tensor {
     match space {
         Space::MultiDiscrete { .. } => Tensor::concat(&factors.iter().map(|x| x.flatten()).collect::<Vec<_>>(), 0),
-        Space::Box { shape, .. } => {
-            // Some environments write the greatest f32 for no bound.
-            let unit = |(low, high): (f64, f64)| {
-                if high - low < f32::MAX.into() {
-                    ((low + high) as f32 / 2.0, (high - low) as f32 / 2.0)
-                } else {
-                    (0.0, 1.0)
-                }
-            };
-            let (middle, reach): (Vec<_>, Vec<_>) = space.bounds().into_iter().map(unit).unzip();
-            Tensor::constant(shape, &middle) + Tensor::constant(shape, &reach) * factors[0]
-        }
+        Space::Box { .. } => space.scale(factors[0]),
         _ => factors[0],
     }
+}
+
+impl Space {
+    /// Whether each number of a box has two bounds. Some environments write the greatest `f32` for none.
+    pub fn is_bounded(&self) -> bool {
+        self.bounds().into_iter().all(is_range)
+    }
+
+    /// Takes a box's values from units in which −1 and 1 are its bounds, wherever it has both.
+    #[track_caller]
+    pub fn scale(&self, x: Tensor) -> Tensor {
+        let unit = |(low, high)| {
+            if is_range((low, high)) { ((low + high) as f32 / 2.0, (high - low) as f32 / 2.0) } else { (0.0, 1.0) }
+        };
+        let (middle, reach): (Vec<_>, Vec<_>) = self.bounds().into_iter().map(unit).unzip();
+        Tensor::constant(&self.dims(), &middle) + Tensor::constant(&self.dims(), &reach) * x
+    }
+}
+
+fn is_range((low, high): (f64, f64)) -> bool {
+    high - low < f32::MAX.into()
 }

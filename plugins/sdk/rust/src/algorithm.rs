@@ -26,7 +26,7 @@ pub trait Algorithm: Sized + 'static {
     /// The data that it wants for each update.
     fn data(&self) -> Data;
 
-    /// Learns from the batch that the host has loaded.
+    /// Learns from the rollout that the host has loaded, or from the replay.
     fn update(&mut self, learner: &Learner) -> crate::Result<()>;
 
     /// With `saves_state`: what it keeps outside its variables.
@@ -76,6 +76,19 @@ pub enum Data {
         /// The steps from each.
         steps: u32,
     },
+    /// Such steps too, but added to a buffer that [`Learner::sample`] draws from.
+    Replay {
+        /// The steps from each environment between updates.
+        steps: u32,
+        /// The most steps that are kept, of all environments together.
+        capacity: u32,
+        /// The windows in a batch.
+        batch: u32,
+        /// The consecutive steps in a window. It may run on past an episode's end.
+        window: u32,
+        /// Windows are drawn in proportion to their errors, raised to this. 0 draws uniformly.
+        priority_exponent: f64,
+    },
 }
 
 /// Steers the learner during an update.
@@ -93,6 +106,18 @@ impl Learner {
     #[track_caller]
     pub fn run_shuffled(&self, program: Program) {
         granted(learner::run(program.0, true));
+    }
+
+    /// Loads a new batch from the replay. False if that holds no window yet.
+    #[track_caller]
+    pub fn sample(&self) -> bool {
+        granted(learner::sample())
+    }
+
+    /// Sets the priorities of the last batch's windows from the errors that a program has written to a column.
+    #[track_caller]
+    pub fn prioritize(&self, column: &str) {
+        granted(learner::prioritize(column));
     }
 
     /// Overwrites a variable.

@@ -97,7 +97,7 @@ impl Step {
 /// Takes an observation's parts, and the masks of the next action, each in the order of the spec.
 pub struct Observation<'a> {
     pub(crate) parts: std::iter::Zip<std::slice::IterMut<'a, Vec<u8>>, std::slice::Iter<'a, Dtype>>,
-    pub(crate) masks: Option<std::slice::IterMut<'a, Vec<u8>>>,
+    pub(crate) masks: std::slice::IterMut<'a, Vec<u8>>,
 }
 
 impl Observation<'_> {
@@ -120,10 +120,8 @@ impl Observation<'_> {
     /// Writes the mask of the next masked part of the action: which choices are allowed.
     #[track_caller]
     pub fn mask(&mut self, allowed: &[bool]) {
-        if let Some(masks) = &mut self.masks {
-            let mask = masks.next().expect("there are more masks than masked parts");
-            mask.extend(allowed.iter().map(|&allowed| u8::from(allowed)));
-        }
+        let mask = self.masks.next().expect("there are more masks than masked parts");
+        mask.extend(allowed.iter().map(|&allowed| u8::from(allowed)));
     }
 }
 

@@ -5,6 +5,7 @@ use serde_json::json;
 
 use crate::bindings::networks;
 use crate::plugin::granted;
+use crate::program::Program;
 use crate::spec::Part;
 use crate::tensor::{Tensor, handles, wrapped};
 use crate::variable::Variable;
@@ -124,6 +125,17 @@ impl Network {
     #[track_caller]
     pub fn weights(self) -> Vec<Variable> {
         granted(networks::weights(self.0)).into_iter().map(Variable).collect()
+    }
+
+    /// Makes a program move this copy's weights a share of the way to its original's.
+    #[track_caller]
+    pub fn follow(self, program: Program, original: Self, share: f64) {
+        for (own, theirs) in self.weights().into_iter().zip(original.weights()) {
+            program.assign(
+                own,
+                if share == 1.0 { theirs.read() } else { own.read() + share * (theirs.read() - own.read()) },
+            );
+        }
     }
 
     /// A frozen copy, which changes only by assignment to its [`Network::weights`].

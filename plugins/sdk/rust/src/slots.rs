@@ -53,6 +53,7 @@ pub struct Slots<E: Environment> {
     observations: Columns,
     masks: Columns,
     finals: Columns,
+    final_masks: Columns,
     metrics: Columns,
     rewards: Vec<f32>,
     terminated: Vec<u8>,
@@ -63,6 +64,7 @@ impl<E: Environment> Slots<E> {
     fn open(options: E::Options, count: usize) -> Result<Self> {
         let spec = E::spec(&options)?;
         let parts = || spec.observation.iter().map(|part| &part.name);
+        let masked = || spec.action.iter().filter(|part| part.masked).map(|part| &part.name);
         let column =
             |space: &Space| (space.dtype(), space.row_bytes(), vec![0; (space.row_bytes() * count).div_ceil(4)]);
         Ok(Self {
@@ -73,7 +75,8 @@ impl<E: Environment> Slots<E> {
             actions: spec.action.iter().map(|part| column(&part.space)).collect(),
             dtypes: spec.observation.iter().map(|part| part.space.dtype()).collect(),
             observations: Columns::new("obs", parts()),
-            masks: Columns::new("mask", spec.action.iter().filter(|part| part.masked).map(|part| &part.name)),
+            masks: Columns::new("mask", masked()),
+            final_masks: Columns::new("final_mask", masked()),
             finals: Columns::new("final", parts()),
             metrics: Columns::new("metric", spec.metrics.iter()),
             rewards: vec![0.0; count],
@@ -116,7 +119,10 @@ impl<E: Environment> Slots<E> {
                 any_ended = true;
                 slot.episode.observe(
                     &self.options,
-                    &mut Observation { parts: self.finals.data.iter_mut().zip(&self.dtypes), masks: None },
+                    &mut Observation {
+                        parts: self.finals.data.iter_mut().zip(&self.dtypes),
+                        masks: self.final_masks.data.iter_mut(),
+                    },
                 );
                 for (column, value) in self.metrics.data.iter_mut().zip(slot.episode.metrics()) {
                     column.extend(value.to_le_bytes());
@@ -130,6 +136,7 @@ impl<E: Environment> Slots<E> {
             results::put("terminated", &self.terminated);
             results::put("truncated", &self.truncated);
             self.finals.deliver();
+            self.final_masks.deliver();
             self.metrics.deliver();
         }
         self.observe();
@@ -138,8 +145,7 @@ impl<E: Environment> Slots<E> {
 
     fn observe(&mut self) {
         for slot in &self.slots {
-            let (parts, masks) =
-                (self.observations.data.iter_mut().zip(&self.dtypes), Some(self.masks.data.iter_mut()));
+            let (parts, masks) = (self.observations.data.iter_mut().zip(&self.dtypes), self.masks.data.iter_mut());
             slot.episode.observe(&self.options, &mut Observation { parts, masks });
         }
         self.observations.deliver();

@@ -207,6 +207,11 @@ impl Spec {
         Self { format: 1, observation, action, metrics: Vec::new(), time_limit: None, max_slots: None }
     }
 
+    /// The parts of the observation that may be acted on.
+    pub fn visible(&self) -> Vec<Part> {
+        self.observation.iter().filter(|part| !part.critic_only).cloned().collect()
+    }
+
     /// Truncates episodes after this many steps; never, if it is 0.
     #[must_use]
     pub fn time_limit(self, steps: u32) -> Self {

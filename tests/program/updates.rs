@@ -1,8 +1,8 @@
-//! The `ppo` plugin's arithmetic on given batches, on both back ends.
+//! The algorithms' arithmetic on given batches, on both back ends.
 
 use std::sync::Arc;
 
-use sandlot_sandbox::{Data, Steering};
+use sandlot_sandbox::{Experience, Steering};
 use sandlot_tensor::random::Key;
 use sandlot_tensor::{Device, Dtype, Engine, Gpu, Graph, Role, Team, Workload};
 use sandlot_train::Job;
@@ -14,13 +14,23 @@ fn devices() -> [Device; 2] {
     [Device::Cpu(Team::new(2)), Device::Gpu(Arc::new(Gpu::open(0).expect("the tests need a Vulkan driver")))]
 }
 
+/// A replay that always draws the batch that is loaded.
+struct Loaded;
+
+impl Experience for Loaded {
+    fn sample(&mut self, _: Key, _: &mut Engine) -> bool {
+        true
+    }
+
+    fn prioritize(&mut self, _: &[f32]) {}
+}
+
 /// Makes one update from these weights on this batch.
 fn update(job: &Job, device: &Device, weights: &Map<String, Value>, batch: &Value) -> (Arc<Graph>, Engine) {
     let (mut algorithm, recording) = job.record().unwrap();
-    let (graph, Data::Rollout { steps }) = (recording.graph.clone(), recording.data);
+    let (graph, (time, size)) = (recording.graph.clone(), recording.data.table(job.settings.run.envs));
     let programs: Vec<_> = graph.programs().filter(|&program| program != recording.acting).collect();
-    let workload =
-        Workload { programs: &programs, time: steps, batch: job.settings.run.envs, exploring: true, valid: None };
+    let workload = Workload { programs: &programs, time, batch: size, exploring: true, valid: None };
     let mut engine = Engine::new(device, &graph, workload).unwrap();
     engine.write(0, &graph.initial_state(Key::new(1))).unwrap();
     for (name, values) in weights {
@@ -37,7 +47,10 @@ fn update(job: &Job, device: &Device, weights: &Map<String, Value>, batch: &Valu
         engine.table_mut().values(column).copy_from_slice(&bytes.collect::<Vec<u8>>());
     }
     engine.upload().unwrap();
-    let (mut steering, outcome) = algorithm.update(Steering::new(engine, graph.clone(), Key::new(0)), 0, 0);
+    let mut steering = Steering::new(engine, graph.clone(), Key::new(0));
+    steering.experience = Some(Box::new(Loaded));
+    let (mut steering, outcome) =
+        algorithm.update(steering, (recording.data.steps() * job.settings.run.envs) as u64, 0);
     outcome.unwrap();
     steering.engine.download().unwrap();
     (graph, steering.engine)
@@ -45,7 +58,8 @@ fn update(job: &Job, device: &Device, weights: &Map<String, Value>, batch: &Valu
 
 #[test]
 fn a_whole_update_matches_pytorch() {
-    let cases: Vec<Value> = serde_json::from_str(include_str!("../reference/ppo.json")).unwrap();
+    let files = [include_str!("../reference/ppo.json"), include_str!("../reference/replay.json")];
+    let cases: Vec<_> = files.into_iter().flat_map(|file| serde_json::from_str::<Vec<Value>>(file).unwrap()).collect();
     for device in devices() {
         for case in &cases {
             let job = job(&serde_json::from_value::<Vec<String>>(case["config"].clone()).unwrap());
@@ -59,6 +73,14 @@ fn a_whole_update_matches_pytorch() {
                     &numbers(&case["after"][&weight.name]),
                     2e-5,
                     &weight.name,
+                );
+            }
+            for (name, expected) in case["written"].as_object().into_iter().flatten() {
+                assert_close(
+                    engine.table().values::<f32>(graph.find_column(name).unwrap()).to_vec(),
+                    &numbers(expected),
+                    2e-5,
+                    name,
                 );
             }
             for (name, expected) in case["metrics"].as_object().unwrap() {

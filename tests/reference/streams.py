@@ -1,4 +1,6 @@
-"""The order in which Sandlot's learner draws minibatches, so that a reference can draw the same ones."""
+"""The random numbers of Sandlot's learner, so that a reference can draw the same minibatches and the same noise."""
+
+import math
 
 WORD = 0xFFFF_FFFF
 Key = tuple[int, int]
@@ -7,7 +9,7 @@ Key = tuple[int, int]
 def at(key: Key, index: int) -> Key:
     """The stream with this number under a key: Threefry-2x32, with 20 rounds."""
     keys = [*key, key[0] ^ key[1] ^ 0x1BD1_1BDA]
-    a, b = (index + keys[0]) & WORD, keys[1]
+    a, b = (index + keys[0]) & WORD, ((index >> 32) + keys[1]) & WORD
     for group in range(1, 6):
         for rotation in (13, 15, 26, 6) if group % 2 else (17, 29, 16, 24):
             a = (a + b) & WORD
@@ -21,6 +23,17 @@ def mix(x: int) -> int:
     x = (x ^ x >> 16) * 0x7FEB_352D & WORD
     x = (x ^ x >> 15) * 0x846C_A68B & WORD
     return x ^ x >> 16
+
+
+def normal(earlier_passes: int, rows: int, width: int) -> list[list[float]]:
+    """The first normal numbers that a program draws, in the first update of a learner whose key is 0."""
+    key = at(at(at((0, 0), 0), earlier_passes), 0)
+
+    def number(row: int, entry: int) -> float:
+        first, second = (((at(key, row | stream << 32)[0] >> 9) + 0.5) / 2**23 for stream in (entry, width + entry))
+        return math.sqrt(-2 * math.log(first)) * math.cos(math.tau * (second - 0.5))
+
+    return [[number(row, entry) for entry in range(width)] for row in range(rows)]
 
 
 def order(earlier_passes: int, count: int) -> list[int]:
