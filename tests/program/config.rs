@@ -68,6 +68,18 @@ fn overrides_reach_one_network_and_the_evaluation_alone() {
 }
 
 #[test]
+fn a_recipes_plugins_can_be_swapped_and_an_encoder_named() {
+    let desk = Desk::new();
+    let swapped =
+        desk.run("show stateless-cartpole-ppo --set policy.plugin=mlp").ends(0, &["has no option `size`"]).stdout;
+    assert!(!swapped.contains("sequence") && !swapped.contains("encoder"));
+    for (flags, encoder) in [("", "cnn"), ("--set policy.encoder=mlp", "mlp")] {
+        let config = resolved(&desk, "env.plugin = 'bricks'\npolicy.plugin = 'lstm'", flags);
+        assert!(config.contains(&format!("[policy.encoder]\nplugin = \"{encoder}\"")));
+    }
+}
+
+#[test]
 fn every_recipe_resolves() {
     let desk = Desk::new();
     for recipe in desk.json("list")["recipes"].as_array().unwrap() {

@@ -46,7 +46,7 @@ impl Rig {
         let programs: Vec<_> = recording.graph.programs().filter(|&program| program != recording.acting).collect();
         let workload = Workload { programs: &programs, time: WINDOW, batch: BATCH, exploring: true, valid: None };
         let engine = Engine::new(&Device::Cpu(Team::new(1)), &recording.graph, workload).unwrap();
-        let plan = ReplayPlan { steps, capacity, batch: BATCH, window: WINDOW, priority_exponent };
+        let plan = ReplayPlan { steps, capacity, warmup: 0, batch: BATCH, window: WINDOW, priority_exponent };
         let mut replay = Replay::new(&job, &recording, plan, engine.inputs()).unwrap();
 
         let mut sampler = Sampler::new(&job, &recording, Team::new(2), &replay.columns(), steps).unwrap();
@@ -142,8 +142,7 @@ fn a_time_out_is_not_a_death() {
 /// The probe panics at a masked action.
 #[test]
 fn no_masked_action_is_taken_in_a_million_steps() {
-    let flags =
-        "--set run.envs=256 --set algorithm.epsilon=0.5 --set algorithm.updates_per_step=0.001 --steps 1M --out run";
+    let flags = "--set run.envs=256 --set algorithm.epsilon=0.5 --set algorithm.noise_persistence=0.5 --set algorithm.updates_per_step=0.001 --steps 1M --out run";
     let desk = Desk::new();
     desk.json(&format!(
         "train --env probe-env --set env.task=counting --set env.masked=true --algorithm dqn {SMALL} {flags}"
@@ -179,4 +178,17 @@ fn checkpoints_share_their_replay_and_survive_its_loss() {
     assert!(!desk.run("resume run --steps 42k").ends(0, &[]).stderr.contains("warning"));
     desk.run("resume run --steps 43k --set run.envs=4")
         .ends(0, &["2 of the replay's 2 files", "open episodes restart"]);
+
+    // An emptied replay warms up again.
+    desk.json(
+        "resume run --steps 43100 --set run.envs=2 --set algorithm.warmup=500 --set algorithm.updates_per_step=1",
+    );
+    assert!(desk.rows("run", "train").last().unwrap()["loss"].is_null());
+}
+
+#[test]
+fn weights_that_cannot_act_are_not_saved() {
+    let desk = Desk::new();
+    desk.run("train cartpole-dqn --device cpu --set algorithm.lr=1e30 --out run").ends(1, &["DIR@best"]);
+    assert_eq!(desk.checkpoints("run"), [0]);
 }

@@ -54,6 +54,9 @@ pub struct ReplayPlan {
     pub steps: usize,
     /// The most steps that are kept, of all environments together.
     pub capacity: usize,
+    /// The steps that it must hold before anything is drawn, unless it is full.
+    #[serde(default)]
+    pub warmup: usize,
     /// The windows in a batch.
     pub batch: usize,
     /// The consecutive steps in a window.

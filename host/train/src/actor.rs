@@ -22,6 +22,8 @@ pub(crate) struct Actor {
     now: Table,
     /// For each part of the action that is bytes, which the program writes as integers.
     narrowed: Vec<Option<Vec<u8>>>,
+    /// Whether it has failed for the acting program's fault, which is most often the weights'.
+    pub misacted: bool,
 }
 
 impl Actor {
@@ -48,6 +50,7 @@ impl Actor {
             environments: Environments::open(sandbox, &world.choice, &world.spec, key.named("episodes"), numbers)?,
             tally: Tally::new(count),
             engine,
+            misacted: false,
             noise: key.named("actions"),
             now: Table::new(
                 recording.columns.before_step().into_iter().map(|column| (column, graph.column_spec(column))),
@@ -86,7 +89,11 @@ impl Actor {
         self.engine.table_mut().paste(&self.now, 0);
         self.engine
             .run(self.recording.acting, Pass { key: self.noise.at(step), shuffle: false, first_row: first as u32 })?;
-        self.check_actions().map_err(|problem| Error::new(problem).during(&self.recording.title))?;
+        if let Err(problem) = self.check_actions() {
+            self.misacted = true;
+            let help = "the network's output may not be finite; `DIR@best` or `DIR@STEP` names an earlier checkpoint";
+            return Err(Error::new(problem).during(&self.recording.title).help(help));
+        }
 
         let (Recording { columns, .. }, chosen) = (&*self.recording, self.engine.table());
         if let Some((fragment, time)) = &mut store {
@@ -166,10 +173,7 @@ impl Actor {
                 || Some((part.first_forbidden(rows, self.now.values(columns.mask[index]?))?, "is masked".into()));
             if let Some((row, problem)) = fault.or_else(|| part.first_fault(rows)).or_else(forbidden) {
                 let number = self.environments.numbers().start + row;
-                return Err(format!(
-                    "in environment {number}, the action `{}` {problem}; is the network's output finite?",
-                    part.name
-                ));
+                return Err(format!("in environment {number}, the action `{}` {problem}", part.name));
             }
         }
         Ok(())

@@ -131,8 +131,9 @@ impl Job {
     /// A digest of all that gives an evaluation's score its meaning.
     pub fn scoring(&self) -> String {
         let (eval, env) = (&self.settings.eval, &self.eval_env.choice);
+        let episodes = [self.settings.run.seed, eval.episodes as u64, eval.max_length];
         hex::encode(Sha256::digest(
-            serde_json::json!([eval.metric, eval.goal, env.plugin.hash, env.options]).to_string(),
+            serde_json::json!([eval.metric, eval.goal, episodes, env.plugin.hash, env.options]).to_string(),
         ))
     }
 

@@ -92,6 +92,11 @@ impl Sampler {
         failures.min_by_key(|&(time, _)| time).map_or(Ok(()), |(_, error)| Err(error))
     }
 
+    /// See [`Actor::misacted`].
+    pub(crate) fn misacted(&mut self) -> bool {
+        self.actors().any(|actor| actor.misacted)
+    }
+
     /// Each fragment of the last rollout, with the number of its first environment.
     pub fn fragments(&mut self) -> impl Iterator<Item = (&Table, usize)> {
         self.shares

@@ -69,7 +69,7 @@ pub fn resume(args: &Resume, registry: &Registry, json: bool) -> Outcome {
         info!("resuming from the checkpoint at step {step}");
     } else {
         info!(
-            "resuming from the checkpoint at step {step}; open episodes restart, since it has no state for these environments"
+            "resuming from the checkpoint at step {step}; open episodes restart, since their state cannot be restored"
         );
     }
     run.go(&folder, &Signals::catch()?, step, json)

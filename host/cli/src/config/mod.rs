@@ -26,7 +26,7 @@ impl Config {
     /// A built-in recipe, or the user's own file.
     pub(crate) fn recipe(builtins: &Builtins, name: &str) -> Result<Self> {
         if let Some((name, text)) = builtins.recipe(name) {
-            return Table::parse(text, name, Origin::User(Default::default())).map(Self);
+            return Table::parse(text, name, Origin::Recipe).map(Self);
         }
         let path = Path::new(name);
         if builtins.plugin(name).is_some() || name.ends_with(".wasm") {

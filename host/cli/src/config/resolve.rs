@@ -32,6 +32,8 @@ pub struct Resolver<'a> {
     eval_env: Table,
     /// The abilities that the environment and the policies need, once they are known.
     needs: Vec<&'static str>,
+    /// What `mlp` gives way to as a default, once the environment is known.
+    default_policy: &'static str,
     pub settings: Settings,
     pub sandbox: Sandbox,
 }
@@ -72,6 +74,7 @@ impl<'a> Resolver<'a> {
             rest,
             eval_env,
             needs: Vec::new(),
+            default_policy: "mlp",
             sandbox: registry.sandbox(granted_limits(settings.limits, &stored_limits)),
             settings,
         })
@@ -85,7 +88,8 @@ impl<'a> Resolver<'a> {
             return Err(Error::new("`eval.stop_at` needs evaluations, but `eval.every` is 0").key("eval.stop_at"));
         }
         let (policy, algorithm) = (self.rest.take_table("policy")?, self.rest.take_table("algorithm")?);
-        let default_policy = Some(if env.spec.observation.iter().any(is_image) { "cnn" } else { "mlp" });
+        self.default_policy = if env.spec.observation.iter().any(is_image) { "cnn" } else { "mlp" };
+        let default_policy = Some(self.default_policy);
         let default = self.choose(policy.clone(), "policy", Kind::NetworkPolicy, default_policy)?;
         let (mut overrides, mut networks) = (BTreeMap::new(), self.rest.take_table("networks")?);
         while let Some(name) = networks.0.first().map(|node| node.key.to_ascii_lowercase()) {
@@ -162,41 +166,37 @@ impl<'a> Resolver<'a> {
                 ..error.help("`sandlot list` shows the plugins of each kind")
             });
         }
-        let (networks, options): (Vec<_>, Vec<_>) =
-            description.options.iter().cloned().partition(|option| option.kind == OptionType::Network);
-        if named.as_ref().is_some_and(|node| matches!(*node.origin, Origin::User(_))) {
-            // No flag removes a key, so those of the run's own plugin must give way.
+        let options = &description.options;
+        if named.as_ref().is_some_and(|node| node.origin.is_user()) {
+            // No flag removes a key, so those that a run or a recipe has for its own plugin must give way.
             let foreign = |node: &mut Node| {
-                matches!(*node.origin, Origin::Run(_))
-                    && !description.options.iter().any(|option| same_name(&option.name, &node.key))
+                !node.origin.is_user() && !description.options.iter().any(|option| same_name(&option.name, &node.key))
             };
             for node in table.0.extract_if(.., foreign) {
-                tracing::warn!(
-                    "{} has no option `{}`, so the run's value is not used",
-                    plugin.title(),
-                    node.key.escape_debug()
-                );
+                tracing::warn!("{} has no option `{}`, so that is left out", plugin.title(), node.key.escape_debug());
             }
         }
         let mut choice = Choice::new(plugin.clone(), section);
-        for option in networks {
+        for option in options.iter().filter(|option| option.kind == OptionType::Network) {
             let inner = format!("{section}.{}", option.name);
             if inner.matches('.').count() > MAX_DEPTH {
                 return Err(Error::new(format!("sub-networks are nested more than {MAX_DEPTH} deep")).key(inner));
             }
             // A plugin's default may name only a built-in, never one of the user's files.
             let default = option.default.as_str().filter(|name| self.registry.builtins.plugin(name).is_some());
-            choice.networks.insert(
-                option.name.clone(),
-                self.choose(table.take_table(&option.name)?, &inner, Kind::NetworkPolicy, default)?,
-            );
+            let default = default.map(|name| if name == "mlp" { self.default_policy } else { name });
+            let own = match table.take(&option.name)? {
+                // `encoder = "cnn"` is short for a table with that plugin alone.
+                Some(node) if node.value(false).is_string() => Table(vec![Node { key: "plugin".into(), ..node }]),
+                node => node.map_or(Ok(Table::default()), Node::into_table)?,
+            };
+            choice.networks.insert(option.name.clone(), self.choose(own, &inner, Kind::NetworkPolicy, default)?);
         }
-        let shown = named
-            .filter(|node| matches!(*node.origin, Origin::User(_)))
-            .and_then(|node| node.value(true).as_str().map(String::from));
+        let shown =
+            named.filter(|node| node.origin.is_user()).and_then(|node| node.value(true).as_str().map(String::from));
         let listed = format!("`sandlot show {}` lists the options", shown.as_ref().unwrap_or(&description.name));
         choice.options = Owner { title: format!("for {}", plugin.title()), noun: "option", listed, needs: &self.needs }
-            .values(table, &options)?;
+            .values(table, options)?;
         match choice.options.iter().find(|(_, value)| value.is_null()) {
             Some((name, _)) => Err(Error::new(format!("{} needs the option `{name}`", plugin.title()))
                 .key(section)
@@ -249,11 +249,12 @@ impl Owner<'_> {
             return Err(Error::new(format!("unknown {noun} `{}` {title}", node.key)).at(&node.place).help(help));
         }
         let mut values = Map::new();
-        for option in options {
+        for option in options.iter().filter(|option| option.kind != OptionType::Network) {
             let name = &option.name;
             let unmet = option.only_if.as_deref().filter(|need| !self.needs.contains(need));
             let value = match (table.take(name)?, unmet) {
                 (None, Some(_)) => continue,
+                (Some(node), Some(_)) if matches!(*node.origin, Origin::Recipe) => continue,
                 (None, None) => option.default_for(self.needs).clone(),
                 (Some(node), Some(need)) => {
                     let message =

@@ -12,14 +12,22 @@ use toml::de::{DeTable, DeValue};
 pub enum Origin {
     /// The user, in a file in this folder or on the command line.
     User(PathBuf),
+    /// Sandlot, in a built-in recipe.
+    Recipe,
     /// Whoever made the run in this folder.
     Run(PathBuf),
 }
 
 impl Origin {
     pub fn folder(&self) -> &Path {
-        let (Self::User(folder) | Self::Run(folder)) = self;
-        folder
+        match self {
+            Self::User(folder) | Self::Run(folder) => folder,
+            Self::Recipe => Path::new(""),
+        }
+    }
+
+    pub fn is_user(&self) -> bool {
+        matches!(self, Self::User(_))
     }
 }
 

@@ -177,21 +177,21 @@ impl Graph {
         let square = self.square(gradient)?;
         let direction = match method {
             Method::Adam { betas, epsilon, weight_decay } => {
-                moments[0] = self.blend(moments[0], betas[0], gradient, 1.0 - betas[0])?;
-                moments[1] = self.blend(moments[1], betas[1], square, 1.0 - betas[1])?;
+                moments[0] = self.decay(moments[0], betas[0], gradient, 1.0 - betas[0])?;
+                moments[1] = self.decay(moments[1], betas[1], square, 1.0 - betas[1])?;
                 let mean = self.divide_all(moments[0], corrections[0])?;
                 let square = self.divide_all(moments[1], corrections[1])?;
                 let scaled = self.over_root(mean, square, epsilon)?;
                 if weight_decay > 0.0 { self.blend(scaled, 1.0, parameters, weight_decay)? } else { scaled }
             }
             Method::RmsProp { decay, epsilon, momentum } => {
-                moments[1] = self.blend(moments[1], decay, square, 1.0 - decay)?;
+                moments[1] = self.decay(moments[1], decay, square, 1.0 - decay)?;
                 let scaled = self.over_root(gradient, moments[1], epsilon)?;
-                moments[0] = self.blend(moments[0], momentum, scaled, 1.0)?;
+                moments[0] = self.decay(moments[0], momentum, scaled, 1.0)?;
                 moments[0]
             }
             Method::Sgd { momentum } => {
-                moments[0] = self.blend(moments[0], momentum, gradient, 1.0)?;
+                moments[0] = self.decay(moments[0], momentum, gradient, 1.0)?;
                 moments[0]
             }
         };
@@ -264,6 +264,15 @@ impl Graph {
     fn blend(&mut self, a: Tensor, a_weight: f64, b: Tensor, b_weight: f64) -> Result<Tensor> {
         let (a, b) = (self.scale(a, a_weight as f32)?, self.scale(b, b_weight as f32)?);
         self.add(a, b)
+    }
+
+    /// A [`Graph::blend`] that is rounded to multiples of about 10⁻²⁷. The moment of a dead unit would otherwise decay
+    /// into the subnormal numbers and stay there, which many CPUs compute a hundred times more slowly.
+    fn decay(&mut self, moment: Tensor, kept: f64, news: Tensor, weight: f64) -> Result<Tensor> {
+        const ROUNDING: f32 = 1e-20;
+        let exact = self.blend(moment, kept, news, weight)?;
+        let raised = self.offset(exact, ROUNDING)?;
+        self.offset(raised, -ROUNDING)
     }
 
     /// Divides many values by one number, at the cost of one division.

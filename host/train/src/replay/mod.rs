@@ -58,23 +58,25 @@ impl Replay {
                 plan.capacity, plan.window
             )));
         }
+        let frames = schema.framed.iter().map(|part| part.stacking.frames).max().unwrap_or(1);
+        let block_len = (BLOCK_STEPS.min(BLOCK_BYTES / schema.step_bytes()) / envs).max(MIN_CHUNK_STACKS * frames);
+        // The oldest block is partly stale, and a checkpoint may hold a copy of the newest.
+        let held = (depth as u64).saturating_add(2 * block_len as u64).saturating_mul(envs as u64);
         let prioritised = plan.priority_exponent > 0.0;
-        let needed =
-            (plan.capacity as u64).saturating_mul(schema.step_bytes() as u64 + if prioritised { 32 } else { 0 }) >> 20;
+        let needed = held.saturating_mul(schema.step_bytes() as u64 + if prioritised { 32 } else { 0 }) >> 20;
         for (limit, whose) in
             [(machine_memory() >> 20, "this machine has"), (job.sandbox.limits.replay_mb, "`limits.replay_mb` allows")]
         {
             if needed > limit {
                 let message = format!("a replay of {} steps needs {needed} MiB, and {whose} {limit}", plan.capacity);
-                return Err(refuse(message).help("make the replay smaller"));
+                return Err(refuse(message).help("make the replay or `run.envs` smaller"));
             }
         }
-        let frames = schema.framed.iter().map(|part| part.stacking.frames).max().unwrap_or(1);
         Ok(Self {
             plan,
             envs,
             depth,
-            block_len: (BLOCK_STEPS.min(BLOCK_BYTES / schema.step_bytes()) / envs).max(MIN_CHUNK_STACKS * frames),
+            block_len,
             schema: Arc::new(schema),
             blocks: VecDeque::new(),
             times: 0..0,
@@ -200,7 +202,7 @@ impl Replay {
         }
         if lost > 0 {
             tracing::warn!(
-                "{lost} of the replay's {count} files are damaged or do not fit the config; going on without them"
+                "{lost} of the replay's {count} files are damaged, or from other `run.envs` or options; going on without them"
             );
         }
         let start = checkpoint
@@ -246,7 +248,8 @@ impl SharedReplay {
 impl Experience for SharedReplay {
     fn sample(&mut self, key: Key, engine: &mut Engine) -> bool {
         let replay = &mut *self.0.lock();
-        if replay.drawable().is_empty() {
+        let (held, warmup) = (replay.times.len(), replay.plan.warmup.div_ceil(replay.envs));
+        if replay.drawable().is_empty() || held < warmup.min(replay.depth) {
             return false;
         }
         replay.draw(key, engine.table_mut().values(replay.chance));

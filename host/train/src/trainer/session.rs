@@ -242,6 +242,7 @@ impl<'a> Session<'a> {
 
     fn rescue(mut self, error: Error, sound: Sound) -> Error {
         if sound != Sound::Nothing
+            && !self.trainer.sampler.misacted()
             && self.trainer.progress.step > self.saved.step
             && let Err(problem) = self.save(sound == Sound::Everything, false)
         {

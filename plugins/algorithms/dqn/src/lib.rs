@@ -5,10 +5,14 @@ use sandlot_sdk::{
     OptimizerStep, Pace, Part, Program, Request, Result, Shape, Tensor, Transitions, algorithm, options,
 };
 
+const USUAL_CORRECTION: f64 = 0.4;
+
 options! {
     struct Options {
         /// The chance of a random action while exploring.
         epsilon: Live = [(0, 1.0), (50_000, 0.05)], 0.0..=1.0;
+        /// The chance that a random action is taken again at the next step. Near 1, a push lasts long enough to get somewhere.
+        noise_persistence: f64 = 0.0, 0.0..=1.0;
         /// The steps that each environment takes between updates.
         rollout: u32 = 1, 1..;
         /// The most steps in the replay.
@@ -30,7 +34,7 @@ options! {
         /// Draws transitions in proportion to their errors, raised to this; 0 draws uniformly.
         priority_exponent: f64 = 0.0, 0.0..=1.0;
         /// How far the loss corrects for such draws.
-        priority_correction: Live = 0.4, 0.0..=1.0;
+        priority_correction: Live = USUAL_CORRECTION, 0.0..=1.0;
         /// How gradients become steps.
         optimizer: String = "adam", Optimizer::NAMES;
         /// The learning rate.
@@ -55,6 +59,10 @@ impl Algorithm for Dqn {
 
     fn setup(options: Options, context: &Context) -> Result<Self> {
         let [action] = &context.spec.action[..] else { return Err(Error::new("it needs an action of one part")) };
+        if options.priority_exponent == 0.0 && options.priority_correction.get() != USUAL_CORRECTION {
+            return Err(Error::new("`priority_correction` needs a `priority_exponent` above 0")
+                .in_option("priority_correction"));
+        }
         let inputs = context.spec.visible();
         let heads = [Head::new("q", action.space.choices(), 1.0)]
             .into_iter()
@@ -70,18 +78,24 @@ impl Algorithm for Dqn {
     }
 
     fn data(&self) -> Data {
-        let Options { rollout, replay, minibatch, n_step, priority_exponent, .. } = self.options;
-        Data::Replay { steps: rollout, capacity: replay, batch: minibatch, window: n_step, priority_exponent }
+        let Options { rollout, replay, warmup, minibatch, n_step, priority_exponent, .. } = self.options;
+        Data::Replay { steps: rollout, capacity: replay, warmup, batch: minibatch, window: n_step, priority_exponent }
     }
 
     fn update(&mut self, learner: &Learner) -> Result<()> {
-        for _ in (0..self.pace.due(learner, self.options.updates_per_step)).take_while(|_| learner.sample()) {
+        let steps = self.pace.due(learner, self.options.updates_per_step);
+        let refreshes = self.pace.due(learner, 1.0 / f64::from(self.options.target_every));
+        for step in (0..steps).take_while(|_| learner.sample()) {
             learner.run(self.learn);
             if self.options.priority_exponent > 0.0 {
                 learner.prioritize("error");
             }
+            // Spread evenly among the steps, so that a long rollout loses none.
+            if (step + 1) * refreshes / steps > step * refreshes / steps {
+                learner.run(self.refresh_target);
+            }
         }
-        if self.pace.due(learner, 1.0 / f64::from(self.options.target_every)) > 0 {
+        if steps == 0 && refreshes > 0 {
             learner.run(self.refresh_target);
         }
         Ok(())
@@ -105,7 +119,16 @@ fn act(options: &Options, network: Network, inputs: &[Part], action: &Part) {
     let mask = action.masked.then(|| acting.read(&format!("mask.{}", action.name)));
     let (greedy, random) =
         (best(values, mask), Distribution::categorical(Tensor::full(0.0, &values.shape()), mask).sample());
-    let explores = Tensor::uniform(&Shape { lead: Lead::Batch, dims: Vec::new() }).less(options.epsilon.tensor());
+    let chance = |chance: Tensor| Tensor::uniform(&Shape { lead: Lead::Batch, dims: Vec::new() }).less(chance);
+    let (mut explores, mut random) = (chance(options.epsilon.tensor()), random);
+    if options.noise_persistence > 0.0 {
+        // The last action plus 1, if it was random. Otherwise 0, whose action is out of range and so never allowed.
+        let last = acting.state("random_action", &[]) - 1.0;
+        let again = mask.unwrap_or_else(|| Tensor::full(1.0, &values.shape())).take(last)
+            * chance(options.noise_persistence.into());
+        (explores, random) = (explores.max(again), again.select(last, random));
+        acting.carry("random_action", explores * (random + 1.0));
+    }
     acting.act(&action.name, explores.select(random, greedy), greedy);
 }
 

@@ -106,8 +106,8 @@ impl Algorithm for Sac {
     }
 
     fn data(&self) -> Data {
-        let Options { rollout: steps, replay: capacity, minibatch: batch, .. } = self.options;
-        Data::Replay { steps, capacity, batch, window: 1, priority_exponent: 0.0 }
+        let Options { rollout: steps, replay: capacity, minibatch: batch, warmup, .. } = self.options;
+        Data::Replay { steps, capacity, warmup, batch, window: 1, priority_exponent: 0.0 }
     }
 
     fn update(&mut self, learner: &Learner) -> Result<()> {

@@ -1,6 +1,8 @@
 //! A multilayer perceptron over all the inputs, flattened and joined.
 
-use sandlot_sdk::{Applied, Heads, Layout, Memory, Part, Policy, Request, Result, Stack, Tensor, options, policy};
+use sandlot_sdk::{
+    Applied, Dtype, Heads, Layout, Memory, Part, Policy, Request, Result, Space, Stack, Tensor, options, policy,
+};
 
 options! {
     struct Options {
@@ -10,11 +12,14 @@ options! {
         activation: String = "tanh", ["tanh", "relu"];
         /// Normalises each hidden layer before its activation.
         layer_norm: bool = false;
+        /// Maps each input of `f32` that has two finite bounds to between −1 and 1.
+        rescale: bool = false;
     }
 }
 
 struct Mlp {
     inputs: Vec<Part>,
+    rescale: bool,
     stack: Stack,
     heads: Heads,
 }
@@ -26,7 +31,7 @@ impl Policy for Mlp {
         let activation = if options.activation == "relu" { Tensor::relu } else { Tensor::tanh };
         let width = inputs.iter().map(|part| part.space.choices()).sum();
         let stack = Stack::new(width, &options.hidden, activation, options.layer_norm);
-        Ok(Self { inputs, heads: Heads::new(&heads, stack.features), stack })
+        Ok(Self { inputs, rescale: options.rescale, heads: Heads::new(&heads, stack.features), stack })
     }
 
     fn layout(&self) -> Layout {
@@ -34,9 +39,22 @@ impl Policy for Mlp {
     }
 
     fn apply(&self, inputs: &[Tensor], _: &Memory) -> Applied {
-        let encoded: Vec<_> = self.inputs.iter().zip(inputs).map(|(part, &x)| part.space.encode(x).flatten()).collect();
+        let encode = |(Part { space, .. }, &x): (&Part, _)| {
+            let x = space.encode(x).flatten();
+            if self.rescale && space.dtype() == Dtype::F32 { rescale(space, x) } else { x }
+        };
+        let encoded: Vec<_> = self.inputs.iter().zip(inputs).map(encode).collect();
         Applied { outputs: self.heads.apply(self.stack.apply(Tensor::concat(&encoded, 0))), memory: Vec::new() }
     }
+}
+
+fn rescale(space: &Space, x: Tensor) -> Tensor {
+    let line = |(low, high): (f64, f64)| match high - low {
+        range @ 1e-30..1e30 => ((2.0 / range) as f32, (-(low + high) / range) as f32),
+        _ => (1.0, 0.0),
+    };
+    let (slopes, offsets): (Vec<_>, Vec<_>) = space.bounds().into_iter().map(line).unzip();
+    x * Tensor::constant(&[space.width()], &slopes) + Tensor::constant(&[space.width()], &offsets)
 }
 
 policy!(Mlp);

@@ -82,6 +82,8 @@ pub enum Data {
         steps: u32,
         /// The most steps that are kept, of all environments together.
         capacity: u32,
+        /// The steps that it must hold before anything is drawn, unless it is full.
+        warmup: u32,
         /// The windows in a batch.
         batch: u32,
         /// The consecutive steps in a window. It may run on past an episode's end.
@@ -108,7 +110,7 @@ impl Learner {
         granted(learner::run(program.0, true));
     }
 
-    /// Loads a new batch from the replay. False if that holds no window yet.
+    /// Loads a new batch from the replay. False if that holds too little yet.
     #[track_caller]
     pub fn sample(&self) -> bool {
         granted(learner::sample())
