@@ -10,7 +10,7 @@ fn training_reports_and_logs_flat_rows() {
     let line = format!(
         "train --env cartpole {SMALL} --set run.log_every=128 --set eval.every=256 --steps 300 --out run --json"
     );
-    let output = desk.run(&line).ends(0, &["steps/s", "left", "time: rollout"]);
+    let output = desk.run(&line).ends(0, &["steps/s", "left", "busy: rollout", "bottleneck: "]);
     assert!(output.stderr.starts_with("device: cpu") && !output.stderr.contains(['\r', '\x1b']));
     let run = output.json();
     assert_eq!((&run["run"], &run["steps"]), (&json!("run"), &json!(320)));

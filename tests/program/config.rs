@@ -89,6 +89,6 @@ fn every_recipe_resolves() {
         let config = resolved(&desk, text, "");
         let mut plugins =
             config.lines().filter_map(|line| line.strip_prefix("plugin = ")).map(|name| name.trim_matches('"'));
-        assert!(name.starts_with(plugins.next().unwrap()) && name.ends_with(plugins.next_back().unwrap()));
+        assert!(name.starts_with(plugins.next().unwrap()) && plugins.any(|algorithm| name.ends_with(algorithm)));
     }
 }

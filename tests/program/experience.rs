@@ -2,8 +2,8 @@
 
 use std::collections::HashSet;
 
-use sandlot_tensor::Team;
-use sandlot_train::Sampler;
+use sandlot_tensor::{Device, Team};
+use sandlot_train::{Sampler, Wanted, Weights};
 
 use crate::rig::job;
 
@@ -24,15 +24,20 @@ struct Transition {
 fn collect(threads: usize, max_slots: usize) -> Vec<Vec<Transition>> {
     let (envs, slots) = (format!("run.envs={ENVS}"), format!("env.max_slots={max_slots}"));
     let job = job(&["env.plugin=probe-env", "env.task=counting", "env.ending=either", &envs, &slots]);
-    let (_, recording) = job.record().unwrap();
-    let (graph, columns) = (&recording.graph, &recording.columns);
+    let (_, recording) = job.record(0).unwrap();
+    let columns = &recording.columns;
     let stored = [columns.before_step(), columns.after_step(), columns.action.clone()].concat();
-    let mut sampler = Sampler::new(&job, &recording, Team::new(threads), &stored, TIME).unwrap();
+    let wanted = Wanted { recordings: std::slice::from_ref(&recording), columns: &[stored], time: TIME };
+    let (sampler, team) =
+        (Sampler::new(&job, &wanted, threads, &Device::Cpu(Team::new(1))).unwrap(), Team::new(threads));
     sampler.reset(0, 0).unwrap();
     let mut streams = vec![Vec::new(); ENVS];
     for rollout in 0..12 {
-        sampler.collect(&graph.initial_state(job.key("weights")), (rollout * TIME * ENVS) as u64).unwrap();
-        for (fragment, first) in sampler.fragments() {
+        let step = (rollout * TIME * ENVS) as u64;
+        sampler.collect(&team, &Weights::of(vec![job.initial_state(&recording)], step), step).unwrap();
+        for share in 0..sampler.shares() {
+            let own = &sampler.fragments(share)[0];
+            let (fragment, first) = (&own.tables[0], own.environments.start);
             for row in 0..TIME * fragment.batch() {
                 let flag = |column| fragment.values::<u8>(column)[row] == 1;
                 streams[first + row % fragment.batch()].push(Transition {

@@ -3,12 +3,15 @@
 mod checkpoints;
 mod commands;
 mod config;
+mod connect_four;
 mod contract;
+mod devices;
 mod environments;
 mod experience;
 mod failures;
+mod games;
 mod learning;
-
+mod pipeline;
 mod preprocess;
 mod refusals;
 mod replay;

@@ -120,7 +120,7 @@ fn files_that_are_no_plugins_and_plugins_that_do_not_fit() {
             ("--env cartpole --algorithm dqn --policy lstm", &["`dqn` cannot train the recurrent policy `lstm`"]),
             ("--env probe-env --set env.task=bounds --algorithm sac", &["needs finite bounds"]),
             (
-                "--env bricks --algorithm dqn --set algorithm.replay=1G",
+                "--env bricks --algorithm dqn --set algorithm.replay=1G --set limits.replay_mb=1G",
                 &["a replay of 1000000000 steps needs", "this machine has"],
             ),
             ("--env bricks --algorithm dqn --set limits.replay_mb=100", &["`limits.replay_mb` allows 100"]),

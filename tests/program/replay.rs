@@ -7,7 +7,7 @@ use std::os::unix::fs::MetadataExt;
 use sandlot_sandbox::{Experience, Recording, ReplayPlan};
 use sandlot_tensor::random::Key;
 use sandlot_tensor::{Column, Device, Engine, Table, Team, Workload};
-use sandlot_train::{Replay, Sampler, SharedReplay};
+use sandlot_train::{Replay, Sampler, SharedReplay, Wanted, Weights};
 
 use crate::rig::{Desk, job, number};
 
@@ -42,17 +42,19 @@ impl Rig {
         let config = "env.plugin=probe-env env.task=counting env.masked=true env.length=12 env.ending=either run.envs=3 \
             preprocess.frame_stack=4 algorithm.plugin=dqn algorithm.n_step=3 algorithm.priority_exponent=1";
         let job = job(&config.split_whitespace().collect::<Vec<_>>());
-        let (_, recording) = job.record().unwrap();
+        let (_, recording) = job.record(0).unwrap();
         let programs: Vec<_> = recording.graph.programs().filter(|&program| program != recording.acting).collect();
         let workload = Workload { programs: &programs, time: WINDOW, batch: BATCH, exploring: true, valid: None };
         let engine = Engine::new(&Device::Cpu(Team::new(1)), &recording.graph, workload).unwrap();
         let plan = ReplayPlan { steps, capacity, warmup: 0, batch: BATCH, window: WINDOW, priority_exponent };
         let mut replay = Replay::new(&job, &recording, plan, engine.inputs()).unwrap();
 
-        let mut sampler = Sampler::new(&job, &recording, Team::new(2), &replay.columns(), steps).unwrap();
+        let wanted = Wanted { recordings: std::slice::from_ref(&recording), columns: &[replay.columns()], time: steps };
+        let sampler = Sampler::new(&job, &wanted, 2, &Device::Cpu(Team::new(1))).unwrap();
         sampler.reset(0, 0).unwrap();
-        sampler.collect(&recording.graph.initial_state(Key::new(0)), 0).unwrap();
-        let (fragments, mut record) = (Vec::from_iter(sampler.fragments()), vec![Vec::new(); ENVS]);
+        sampler.collect(&Team::new(2), &Weights::of(vec![job.initial_state(&recording)], 0), 0).unwrap();
+        let (shares, mut record) = ([0, 1].map(|share| sampler.fragments(share)), vec![Vec::new(); ENVS]);
+        let fragments = shares.each_ref().map(|own| (&own[0].tables[0], own[0].environments.start));
         replay.add(&fragments);
         for (fragment, first) in fragments {
             (0..steps * fragment.batch()).for_each(|index| {

@@ -26,6 +26,11 @@ fn expand(word: &str) -> String {
     name.map_or(word.into(), |name| format!("{key}{}/{name}.wasm", env!("SANDLOT_COMPONENTS")))
 }
 
+/// A `--set` for each word.
+pub fn set(assignments: &str) -> String {
+    assignments.split_whitespace().map(|word| format!(" --set {word}")).collect()
+}
+
 /// A job from assignments, as `--set` takes them.
 pub fn job(assignments: &[impl AsRef<str>]) -> Job {
     let builtins = include!(concat!(env!("OUT_DIR"), "/builtins.rs"));

@@ -1,4 +1,4 @@
-//! The algorithms' arithmetic on given batches, on both back ends.
+//! The algorithms' arithmetic on given batches, on both back ends and on two devices.
 
 use std::sync::Arc;
 
@@ -10,8 +10,9 @@ use serde_json::{Map, Value, json};
 
 use crate::rig::{assert_close, job, number, numbers};
 
-fn devices() -> [Device; 2] {
-    [Device::Cpu(Team::new(2)), Device::Gpu(Arc::new(Gpu::open(0).expect("the tests need a Vulkan driver")))]
+fn devices() -> [Device; 3] {
+    let gpu = || Arc::new(Gpu::open(0).expect("the tests need a Vulkan driver"));
+    [Device::Cpu(Team::new(2)), Device::Gpu(gpu()), Device::Gpus(vec![gpu(), gpu()])]
 }
 
 /// A replay that always draws the batch that is loaded.
@@ -25,12 +26,18 @@ impl Experience for Loaded {
     fn prioritize(&mut self, _: &[f32]) {}
 }
 
-/// Makes one update from these weights on this batch.
-fn update(job: &Job, device: &Device, weights: &Map<String, Value>, batch: &Value) -> (Arc<Graph>, Engine) {
-    let (mut algorithm, recording) = job.record().unwrap();
+/// Makes some updates from these weights on this batch.
+fn update(job: &Job, device: &Device, weights: &Map<String, Value>, batch: &Value, count: u64) -> (Arc<Graph>, Engine) {
+    let (mut algorithm, recording) = job.record(0).unwrap();
     let (graph, (time, size)) = (recording.graph.clone(), recording.data.table(job.settings.run.envs));
     let programs: Vec<_> = graph.programs().filter(|&program| program != recording.acting).collect();
-    let workload = Workload { programs: &programs, time, batch: size, exploring: true, valid: None };
+    let workload = Workload {
+        programs: &programs,
+        time,
+        batch: size * job.width(0),
+        exploring: true,
+        valid: recording.columns.valid,
+    };
     let mut engine = Engine::new(device, &graph, workload).unwrap();
     engine.write(0, &graph.initial_state(Key::new(1))).unwrap();
     for (name, values) in weights {
@@ -49,21 +56,34 @@ fn update(job: &Job, device: &Device, weights: &Map<String, Value>, batch: &Valu
     engine.upload().unwrap();
     let mut steering = Steering::new(engine, graph.clone(), Key::new(0));
     steering.experience = Some(Box::new(Loaded));
-    let (mut steering, outcome) =
-        algorithm.update(steering, (recording.data.steps() * job.settings.run.envs) as u64, 0);
-    outcome.unwrap();
+    for earlier in 0..count {
+        let outcome;
+        (steering, outcome) =
+            algorithm.update(steering, (recording.data.steps() * job.settings.run.envs) as u64, earlier);
+        outcome.unwrap();
+    }
     steering.engine.download().unwrap();
     (graph, steering.engine)
 }
 
 #[test]
 fn a_whole_update_matches_pytorch() {
-    let files = [include_str!("../reference/ppo.json"), include_str!("../reference/replay.json")];
+    let files = [
+        include_str!("../reference/ppo.json"),
+        include_str!("../reference/replay.json"),
+        include_str!("../reference/vtrace.json"),
+    ];
     let cases: Vec<_> = files.into_iter().flat_map(|file| serde_json::from_str::<Vec<Value>>(file).unwrap()).collect();
     for device in devices() {
         for case in &cases {
             let job = job(&serde_json::from_value::<Vec<String>>(case["config"].clone()).unwrap());
-            let (graph, mut engine) = update(&job, &device, case["before"].as_object().unwrap(), &case["batch"]);
+            let (graph, mut engine) = update(
+                &job,
+                &device,
+                case["before"].as_object().unwrap(),
+                &case["batch"],
+                case["updates"].as_u64().unwrap_or(1),
+            );
             let state = engine.state().unwrap();
             for weight in
                 graph.variables().iter().filter(|variable| matches!(variable.role, Role::Parameter | Role::Statistic))
@@ -118,7 +138,7 @@ fn advantages_match_a_scalar_reference_with_an_episode_end_at_every_position() {
         "reward": reward, "terminated": terminated, "truncated": truncated,
     });
     for device in devices() {
-        let (graph, engine) = update(&job(&config), &device, &Map::new(), &batch);
+        let (graph, engine) = update(&job(&config), &device, &Map::new(), &batch, 1);
         let column = |name| engine.table().values::<f32>(graph.find_column(name).unwrap());
         let advantage = |mut row: usize| {
             let (mut sum, mut weight) = (0.0, 1.0);
@@ -132,5 +152,39 @@ fn advantages_match_a_scalar_reference_with_an_episode_end_at_every_position() {
             }
         };
         assert_close(column("advantage").to_vec(), &Vec::from_iter((0..TIME * ENVS).map(advantage)), 1e-5, "advantage");
+    }
+}
+
+#[test]
+fn padded_steps_add_exactly_nothing() {
+    const LENGTHS: [usize; 4] = [4, 0, 1, 3];
+    const ROWS: usize = 16;
+    let real = |row: usize| row / 4 < LENGTHS[row % 4];
+    let batch = |padding: u64| {
+        let noise = |purpose: u64, width: usize| {
+            let value = |i: usize| Key::new(purpose + if real(i / width) { 0 } else { padding }).normal(i as u32);
+            Vec::from_iter((0..ROWS * width).map(value))
+        };
+        let flags = |purpose| Vec::from_iter(noise(purpose, 1).into_iter().map(|x| u8::from(x > 0.5)));
+        json!({
+            "obs.obs": noise(0, 4), "next.obs": noise(1, 4), "reward": noise(2, 1), "earned": noise(3, 1),
+            "log_prob": noise(4, 1), "state.policy0": noise(5, 3), "state.value0": noise(6, 3), "start": flags(7),
+            "action.action": flags(8), "terminated": flags(9), "mask.action": vec![1; ROWS * 4],
+            "truncated": Vec::from_iter((0..ROWS).map(|row| u8::from(!real(row + 4)))),
+            "valid": Vec::from_iter((0..ROWS).map(|row| u8::from(real(row)))),
+        })
+    };
+    for algorithm in
+        ["ppo algorithm.sequence=2", "impala algorithm.batch=16", "appo algorithm.batch=16 algorithm.kl_weight=1"]
+    {
+        let config = format!(
+            "env.plugin=probe-game agents.left.opponent=random agents.right.opponent=random run.envs=4 policy.plugin=gru \
+             policy.size=3 policy.encoder.hidden=[] algorithm.plugin={algorithm} algorithm.rollout=4 algorithm.minibatch=8 \
+             algorithm.epochs=2 algorithm.normalize_obs=true algorithm.normalize_reward=true algorithm.entropy_weight=0.1"
+        );
+        let (job, device) = (job(&Vec::from_iter(config.split_whitespace())), Device::Cpu(Team::new(1)));
+        let [one, other] =
+            [100, 200].map(|padding| update(&job, &device, &Map::new(), &batch(padding), 1).1.state().unwrap());
+        assert!(one == other && one.iter().all(|value| value.is_finite()), "{algorithm}");
     }
 }

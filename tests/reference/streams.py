@@ -36,9 +36,9 @@ def normal(earlier_passes: int, rows: int, width: int) -> list[list[float]]:
     return [[number(row, entry) for entry in range(width)] for row in range(rows)]
 
 
-def order(earlier_passes: int, count: int) -> list[int]:
-    """The rows of one pass in the first update of a learner whose key is 0."""
-    key = at(at(at((0, 0), 0), earlier_passes), 1)
+def order(earlier_passes: int, count: int, update: int = 0) -> list[int]:
+    """The rows of one pass in an update of a learner whose key is 0."""
+    key = at(at(at((0, 0), update), earlier_passes), 1)
     bits = max(4, (count - 1).bit_length())
     low_size, high_size = 1 << bits // 2, 1 << (bits - bits // 2)
 

@@ -64,7 +64,7 @@ pub struct Train {
     /// The environment steps to take, such as 2M
     #[arg(long)]
     pub steps: Option<String>,
-    /// auto, cpu, gpu or gpu:N
+    /// auto, cpu, gpu, gpu:N, or gpu:N,M for several
     #[arg(long)]
     pub device: Option<String>,
     /// The run's folder [default: runs/NAME]
@@ -83,7 +83,7 @@ pub struct Resume {
     /// The new total of steps
     #[arg(long)]
     pub steps: Option<String>,
-    /// auto, cpu, gpu or gpu:N
+    /// auto, cpu, gpu, gpu:N, or gpu:N,M for several
     #[arg(long)]
     pub device: Option<String>,
     #[command(flatten)]
@@ -107,6 +107,9 @@ pub struct Eval {
     /// Chooses the episodes [default: the run's]
     #[arg(long)]
     pub seed: Option<String>,
+    /// In a game: the scripted policy that plays the other teams [default: the run's]
+    #[arg(long)]
+    pub opponent: Option<String>,
     /// Draw actions as in training, rather than take the best
     #[arg(long)]
     pub explore: bool,

@@ -1,52 +1,70 @@
-//! Chooses where the learner runs.
+//! Chooses where the learner and the actors run.
 
+use std::collections::HashMap;
 use std::num::NonZero;
 use std::sync::Arc;
 
 use sandlot_sandbox::{Error, Result};
-use sandlot_tensor::{Device, Gpu, Team, adapters, instruction_set};
+use sandlot_tensor::{Budget, Gpu, adapters, instruction_set};
+use sandlot_train::{Hardware, RunSettings};
 
-/// What `run.device` asks for.
-#[derive(Debug, Clone, Copy)]
-pub enum Wanted {
-    Auto,
-    Cpu,
-    Gpu(usize),
+const LEARNER: &str = "run.device";
+const ACTORS: &str = "run.actor_device";
+const MAX_DEVICES: usize = 64;
+
+/// The numbers of the adapters that a setting names: none for `cpu`, and `None` for `auto`.
+fn parse(text: &str, key: &str) -> Result<Option<Vec<usize>>> {
+    let lower = text.to_ascii_lowercase();
+    let (most, forms) =
+        if key == LEARNER { (MAX_DEVICES, "auto, cpu, gpu, gpu:N or gpu:N,M") } else { (1, "cpu, gpu or gpu:N") };
+    let wanted = match lower.split_once(':').unwrap_or((&lower, "0")) {
+        _ if lower == "auto" && key == LEARNER => return Ok(None),
+        _ if lower == "cpu" => Some(Vec::new()),
+        ("gpu", list) => list.split(',').map(|index| index.trim().parse().ok()).collect(),
+        _ => None,
+    };
+    let help = format!("use {forms}; `sandlot devices` lists the numbers");
+    let wanted = wanted.filter(|indices| indices.len() <= most);
+    wanted.map(Some).ok_or_else(|| Error::new(format!("`{text}` is not a device")).key(key).help(help))
 }
 
-impl Wanted {
-    pub fn parse(text: &str) -> Result<Self> {
-        let lower = text.to_ascii_lowercase();
-        let wanted = match lower.split_once(':').unwrap_or((&lower, "0")) {
-            _ if lower == "auto" => Some(Self::Auto),
-            _ if lower == "cpu" => Some(Self::Cpu),
-            ("gpu", index) => index.parse().ok().map(Self::Gpu),
-            _ => None,
-        };
-        let help = "use auto, cpu, gpu or gpu:N; `sandlot devices` lists the numbers";
-        wanted.ok_or_else(|| Error::new(format!("`{text}` is not a device")).key("run.device").help(help))
-    }
+/// Refuses what can be refused without opening a device.
+pub fn check(settings: &RunSettings) -> Result<()> {
+    parse(&settings.device, LEARNER).and(parse(&settings.actor_device, ACTORS)).map(drop)
+}
 
-    /// The device, and its name for people and for JSON.
-    pub fn open(self, team: &Arc<Team>) -> Result<(Device, String)> {
-        let gpu = match self {
-            Self::Cpu => None,
-            Self::Gpu(index) => {
-                let help = "`sandlot devices` lists the adapters; install a Vulkan driver, or use `--device cpu`";
-                Some((index, Gpu::open(index).map_err(|error| Error::from(error).key("run.device").help(help))?))
-            }
-            Self::Auto => adapters().iter().position(|adapter| adapter.hardware).and_then(|index| {
-                Some((index, Gpu::open(index).inspect_err(|error| tracing::warn!("{error}; using the CPU")).ok()?))
-            }),
-        };
-        Ok(match gpu {
-            Some((index, gpu)) => {
-                let name = format!("gpu:{index} ({})", gpu.info.name);
-                (Device::Gpu(Arc::new(gpu)), name)
-            }
-            None => (Device::Cpu(team.clone()), format!("cpu ({})", describe_cpu(team.threads()))),
-        })
-    }
+/// Opens the devices. Those on one adapter share a budget.
+pub fn open(settings: &RunSettings) -> Result<Hardware> {
+    let bytes = if settings.device_mb == 0 { usize::MAX } else { settings.device_mb.saturating_mul(1 << 20) };
+    let mut budgets = HashMap::new();
+    let mut open = |index: usize, key: &str| {
+        let help = "`sandlot devices` lists the adapters; install a Vulkan driver, or use `--device cpu`";
+        let mut gpu = Gpu::open(index).map_err(|error| Error::from(error).key(key).help(help))?;
+        gpu.budget = budgets.entry(index).or_insert_with(|| Budget::new(bytes)).clone();
+        Result::Ok((index, Arc::new(gpu)))
+    };
+    let learner: Vec<_> = match parse(&settings.device, LEARNER)? {
+        Some(indices) => indices.into_iter().map(|index| open(index, LEARNER)).collect::<Result<_>>()?,
+        None => {
+            let hardware = adapters().iter().position(|adapter| adapter.hardware);
+            let opened =
+                |index| open(index, LEARNER).inspect_err(|error| tracing::warn!("{error}; using the CPU")).ok();
+            hardware.and_then(opened).into_iter().collect()
+        }
+    };
+    let actors = parse(&settings.actor_device, ACTORS)?.into_iter().flatten().next().map(|index| open(index, ACTORS));
+
+    let threads = if settings.threads == 0 { cores() } else { settings.threads };
+    let (numbers, mut names): (Vec<_>, Vec<_>) =
+        learner.iter().map(|(index, gpu)| (index.to_string(), &*gpu.info.name)).unzip();
+    names.dedup();
+    let name = match names[..] {
+        [] => format!("cpu ({})", describe_cpu(threads)),
+        _ => format!("gpu:{} ({})", numbers.join(","), names.join(", ")),
+    };
+    let (learner, actors) =
+        (learner.into_iter().map(|(_, gpu)| gpu).collect(), actors.transpose()?.map(|(_, gpu)| gpu));
+    Ok(Hardware { threads, learner, actors, name })
 }
 
 pub fn cores() -> usize {

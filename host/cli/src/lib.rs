@@ -8,6 +8,7 @@ mod device;
 mod progress;
 mod registry;
 mod signals;
+mod values;
 
 use std::process::ExitCode;
 

@@ -4,19 +4,20 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use sandlot_tensor::random::Key;
-use sandlot_tensor::{Column, Graph, Program};
+use sandlot_tensor::{Graph, Program};
 use serde::Deserialize;
 use serde_json::json;
 
 use crate::bindings::guest::{algorithm, algorithm_state};
 use crate::choice::{Choice, Follower};
 use crate::description::parse_document;
-use crate::error::{Error, Result, ensure};
+use crate::error::{Error, Result};
 use crate::instance::{Instance, exported};
 use crate::learner::Steering;
+use crate::plan::Data;
 use crate::record::{Columns, LiveVariable, Recorder};
 use crate::runtime::Sandbox;
-use crate::spec::Spec;
+use crate::spec::{Spec, describe_need};
 
 /// The policies that build an algorithm's networks.
 #[derive(Clone)]
@@ -34,65 +35,6 @@ impl Policies {
     }
 }
 
-/// The experience that an algorithm wants for each update.
-#[derive(Debug, Clone, Copy, Deserialize)]
-#[serde(tag = "kind", rename_all = "kebab-case")]
-pub enum Data {
-    /// Fresh steps from every environment, all taken with the current weights.
-    Rollout {
-        /// The steps from each.
-        steps: usize,
-    },
-    /// Such steps too, but added to a buffer that the algorithm draws its batches from.
-    Replay(ReplayPlan),
-}
-
-/// The replay that an algorithm wants.
-#[derive(Debug, Clone, Copy, Deserialize)]
-pub struct ReplayPlan {
-    /// The steps from each environment between updates.
-    pub steps: usize,
-    /// The most steps that are kept, of all environments together.
-    pub capacity: usize,
-    /// The steps that it must hold before anything is drawn, unless it is full.
-    #[serde(default)]
-    pub warmup: usize,
-    /// The windows in a batch.
-    pub batch: usize,
-    /// The consecutive steps in a window.
-    pub window: usize,
-    /// Windows are drawn in proportion to their errors, raised to this. 0 draws uniformly.
-    #[serde(default)]
-    pub priority_exponent: f64,
-}
-
-impl Data {
-    /// The steps that each environment takes between updates.
-    pub fn steps(self) -> usize {
-        let (Self::Rollout { steps } | Self::Replay(ReplayPlan { steps, .. })) = self;
-        steps
-    }
-
-    /// The time and the batch of the learner's table, in a job with this many environments.
-    pub fn table(self, envs: usize) -> (usize, usize) {
-        match self {
-            Self::Rollout { steps } => (steps, envs),
-            Self::Replay(plan) => (plan.window, plan.batch),
-        }
-    }
-
-    fn check(self, graph: &Graph, chance: Column) -> std::result::Result<(), String> {
-        ensure!((1..1 << 30).contains(&self.steps()), "its plan takes {} steps between updates", self.steps());
-        if let Self::Replay(plan) = self {
-            ensure!((0.0..=1.0).contains(&plan.priority_exponent), "its plan's `priority_exponent` is outside 0..1");
-            return Ok(());
-        }
-        let reads_chance = |program| graph.reads(program).is_ok_and(|mut reads| reads.any(|column| column == chance));
-        ensure!(!graph.programs().any(reads_chance), "it reads `chance`, which only replay has");
-        Ok(())
-    }
-}
-
 #[derive(Deserialize)]
 struct Plan {
     data: Data,
@@ -102,6 +44,8 @@ struct Plan {
 pub struct Recording {
     /// How messages name the algorithm.
     pub title: String,
+    /// What the names of its variables and its metrics start with, in a run that trains several policies.
+    pub prefix: String,
     /// The environment's spaces.
     pub spec: Arc<Spec>,
     /// The tensors, variables and programs.
@@ -151,7 +95,7 @@ impl Algorithm {
         let plan = plan.map_err(|error| recorder.policy_error.clone().unwrap_or(error))?;
         let Plan { data } = parse_document("plan", &plan).map_err(|problem| instance.blame(&problem))?;
         let recording = recorder.finish(instance.title.clone(), data)?;
-        data.check(&recording.graph, recording.columns.chance).map_err(|problem| instance.blame(&problem))?;
+        data.check(&recording, &choice.plugin.description).map_err(|problem| instance.blame(&problem))?;
         Ok((Self { instance, guest, state, live }, recording))
     }
 
@@ -186,8 +130,7 @@ fn check_pairing(algorithm: &Choice, policies: &Policies, spec: &Spec) -> Result
     let (title, description) = (algorithm.plugin.title(), &algorithm.plugin.description);
     let help = format!("it handles only: {}", description.abilities.join(", "));
     if let Some(need) = spec.needs().into_iter().find(|need| !description.can(need)) {
-        let need = if need == "masks" { "masked" } else { need };
-        let message = format!("{title} cannot handle this environment's {need} actions");
+        let message = format!("{title} cannot handle this environment's {}", describe_need(need));
         return Err(Error::new(message).key("algorithm.plugin").help(help));
     }
     for policy in policies.all() {

@@ -13,6 +13,7 @@ use crate::error::{Error, Result};
 use crate::instance::{Host, Instance, exported};
 use crate::results::{Preprocessor, Results};
 use crate::runtime::Sandbox;
+use crate::space::Part;
 use crate::spec::Spec;
 
 impl Spec {
@@ -67,13 +68,23 @@ pub struct Environments {
     preprocessor: Option<Preprocessor>,
     /// The rows that sit out every step until the next reset.
     resting: Vec<bool>,
+    /// For each part of each group's action, its bytes in one environment.
+    action_bytes: Vec<usize>,
 }
 
 impl Environments {
     /// Opens the environments with these numbers in the job. [`Environments::reset`] or [`Environments::load`] comes next.
     pub fn open(sandbox: &Sandbox, choice: &Choice, spec: &Arc<Spec>, key: Key, numbers: Range<usize>) -> Result<Self> {
         let count = numbers.len();
-        let row_bytes: usize = spec.observation.iter().chain(&spec.action).map(|part| part.row_bytes()).sum();
+        let groups = spec.groups();
+        let bytes = |parts: fn(&Spec) -> &[Part]| -> Vec<usize> {
+            let of_groups = groups
+                .iter()
+                .flat_map(|group| parts(&group.spec).iter().map(|part| part.row_bytes() * group.teams.len()));
+            of_groups.collect()
+        };
+        let action_bytes = bytes(|spec| &spec.action);
+        let row_bytes: usize = bytes(|spec| &spec.observation).iter().chain(&action_bytes).sum();
         if row_bytes.saturating_mul(count) > sandbox.limits.graph().bytes {
             let message = format!("one step of {count} environments takes more than {} MiB", sandbox.limits.tensor_mb);
             return Err(Error::new(message)
@@ -89,7 +100,7 @@ impl Environments {
             let state =
                 plugin.exports("environment-state").then(|| exported!(&mut instance, plugin, environment_state));
             instance.ask(|store| guest.call_open(store, &options, rows.len() as u32))?;
-            let actions = vec![Vec::new(); spec.action.len()];
+            let actions = vec![Vec::new(); action_bytes.len()];
             Ok(Member {
                 instance,
                 guest,
@@ -108,6 +119,7 @@ impl Environments {
             results: Some(Box::new(Results::new(spec.source.as_ref().map_or(spec, |(_, raw)| raw).clone(), count))),
             preprocessor: Preprocessor::new(spec, count),
             resting: vec![false; count],
+            action_bytes,
         })
     }
 
@@ -151,12 +163,12 @@ impl Environments {
         Ok(())
     }
 
-    /// Takes a step. `actions` gives each part's column, which must have been checked against its space.
+    /// Takes a step. `actions` gives the column of each part, group after group, which must have been checked against its space.
     pub fn step<'a>(&mut self, actions: impl Fn(usize) -> &'a [u8]) -> Result<()> {
         for Member { rows, actions: own, .. } in &mut self.members {
-            for (index, (part, column)) in self.spec.action.iter().zip(&mut *own).enumerate() {
+            for (index, (bytes, column)) in self.action_bytes.iter().zip(&mut *own).enumerate() {
                 column.clear();
-                column.extend_from_slice(&actions(index)[rows.start * part.row_bytes()..rows.end * part.row_bytes()]);
+                column.extend_from_slice(&actions(index)[rows.start * bytes..rows.end * bytes]);
             }
         }
         let repeats = self.spec.source.as_ref().map_or(1, |(preprocess, _)| preprocess.action_repeat);
@@ -206,12 +218,26 @@ impl Environments {
             all.extend(states);
         }
         self.preprocessor.iter().for_each(|preprocessor| preprocessor.save(&mut all));
+        for column in self.results.iter_mut().flat_map(|results| results.shown()) {
+            let rows = column.chunks_exact(column.len() / all.len());
+            all.iter_mut().zip(rows).for_each(|(state, row)| state.extend(row));
+        }
         Ok(Some(all))
     }
 
-    /// Goes on with the episodes that have these numbers and states. [`Environments::results`] is stale until a step.
+    /// Goes on with the episodes that have these numbers and states. [`Environments::results`] is stale until a step,
+    /// but for what a game's agents are shown.
     pub fn load(&mut self, episodes: &[u64], states: &[Vec<u8>]) -> Result<()> {
         let mut states = states.to_vec();
+        let shown: Vec<_> = self.results.iter_mut().flat_map(|results| results.shown()).collect();
+        for column in shown.into_iter().rev() {
+            let size = column.len() / states.len();
+            for (state, row) in states.iter_mut().zip(column.chunks_exact_mut(size)) {
+                let start =
+                    state.len().checked_sub(size).ok_or_else(|| Error::new("the checkpoint has no observations"))?;
+                row.copy_from_slice(&state.split_off(start));
+            }
+        }
         self.preprocessor.as_mut().map_or(Ok(()), |preprocessor| preprocessor.load(&mut states))?;
         self.seeds.episodes.copy_from_slice(episodes);
         for Member { instance, state, rows, upcoming, .. } in &mut self.members {

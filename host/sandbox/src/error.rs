@@ -54,8 +54,14 @@ impl Error {
 impl From<sandlot_tensor::Error> for Error {
     fn from(error: sandlot_tensor::Error) -> Self {
         let help = "use smaller networks, batches or `run.envs`, or raise `limits.tensor_mb` or `limits.graph_nodes` if it is theirs";
-        let too_large = matches!(error, sandlot_tensor::Error::TooLarge { .. });
-        Self { help: too_large.then(|| help.into()), ..Self::new(error.to_string()) }
+        let plain = Self::new(error.to_string());
+        match error {
+            sandlot_tensor::Error::TooLarge { .. } => plain.help(help),
+            sandlot_tensor::Error::OverBudget { .. } => plain
+                .key("run.device_mb")
+                .help("raise `run.device_mb`, or use smaller networks, batches or minibatches"),
+            _ => plain,
+        }
     }
 }
 

@@ -6,84 +6,100 @@ use sandlot_tensor::random::Key;
 
 use crate::bindings::guest::scripted_policy::{self, Column, Turn};
 use crate::choice::Choice;
-use crate::environments::Environments;
 use crate::error::Result;
 use crate::instance::{Instance, exported};
+use crate::results::Results;
 use crate::runtime::{Sandbox, mebibytes};
 use crate::spec::Spec;
 
-/// A scripted policy, with the state of each agent that it acts for.
+/// An agent whose turn it is.
+#[derive(Debug, Clone, Copy)]
+pub struct Asked {
+    /// Its row in the results.
+    pub row: usize,
+    /// Its environment's number in the job.
+    pub environment: usize,
+    /// Whether its episode starts here.
+    pub start: bool,
+    /// The source of this decision's randomness.
+    pub seed: u64,
+}
+
+/// A scripted policy, with the state of each agent that it can act for.
 pub struct ScriptedPolicy {
     instance: Instance,
     guest: scripted_policy::Guest,
     spec: Arc<Spec>,
+    temperature: f32,
     state_bytes: usize,
-    turn: Turn,
+    /// Row after row.
+    pub states: Vec<u8>,
 }
 
 impl ScriptedPolicy {
-    /// Prepares the policy for an environment.
-    pub fn open(sandbox: &Sandbox, choice: &Choice, spec: &Arc<Spec>, temperature: f32) -> Result<Self> {
+    /// Prepares the policy for this many rows of agents.
+    pub fn open(sandbox: &Sandbox, choice: &Choice, spec: &Arc<Spec>, rows: usize, temperature: f32) -> Result<Self> {
         let mut instance = choice.instantiate(sandbox, Key::new(0))?;
         let guest = exported!(&mut instance, choice.plugin, scripted_policy)?;
         let opened = instance.call(|store| guest.call_open(store, &choice.options_json(), &spec.json.to_string()))?;
-        let state_bytes = opened.map_err(|problem| instance.blame(&problem))? as usize;
-        let (columns, state, starts, seeds) = Default::default();
-        Ok(Self {
-            instance,
-            guest,
-            spec: spec.clone(),
-            state_bytes,
-            turn: Turn { columns, state, starts, seeds, temperature },
-        })
+        let state_bytes = opened.map_err(|problem| instance.blame(&problem).key(&choice.section))? as usize;
+        if state_bytes.saturating_mul(rows) > mebibytes(sandbox.limits.memory_mb) {
+            return Err(instance.blame("its agents' state is larger than `limits.memory_mb`"));
+        }
+        Ok(Self { instance, guest, spec: spec.clone(), temperature, state_bytes, states: vec![0; state_bytes * rows] })
     }
 
-    /// Forgets every agent's state, for environments that have been reset.
-    pub fn reset(&mut self) {
-        self.turn.state.clear();
-        self.turn.starts.clear();
-    }
-
-    /// A checked column for each part of the action. `key` must differ from step to step.
-    pub fn act(&mut self, environments: &Environments, key: Key) -> Result<Vec<Vec<u8>>> {
-        self.prepare(environments, key)?;
-        let Self { instance, guest, turn, spec, .. } = self;
+    /// Writes checked actions into the asked rows of a column for each part.
+    pub fn act(&mut self, results: &Results, asked: &[Asked], actions: &mut [Vec<u8>]) -> Result<()> {
+        if asked.is_empty() {
+            return Ok(());
+        }
+        let turn = self.turn(results, asked);
+        let Self { instance, guest, spec, state_bytes, states, .. } = self;
         let decision =
-            instance.call(|store| guest.call_act(store, turn))?.map_err(|problem| instance.blame(&problem))?;
-        let lengths = spec.action.iter().map(|part| part.row_bytes() * turn.seeds.len());
+            instance.call(|store| guest.call_act(store, &turn))?.map_err(|problem| instance.blame(&problem))?;
+        let lengths = spec.action.iter().map(|part| part.row_bytes() * asked.len());
         if decision.state.len() != turn.state.len() || !lengths.eq(decision.actions.iter().map(Vec::len)) {
             return Err(instance.blame("its actions or its state have the wrong length"));
         }
-        for (index, (part, rows)) in spec.action.iter().zip(&decision.actions).enumerate() {
-            let forbidden =
-                || Some((part.first_forbidden(rows, environments.results().mask(index)?)?, "is masked".into()));
-            if let Some((row, problem)) = part.first_fault(rows).or_else(forbidden) {
-                let number = environments.numbers().start + row;
-                return Err(instance.blame(&format!("in environment {number}, the action `{}` {problem}", part.name)));
+        for (position, &Asked { row, environment, .. }) in asked.iter().enumerate() {
+            for (index, (part, column)) in spec.action.iter().zip(&mut *actions).enumerate() {
+                let action = &decision.actions[index][position * part.row_bytes()..][..part.row_bytes()];
+                if let Some((_, problem)) = part.first_misstep(action, results.mask_row(index, row, false)) {
+                    let message = format!("in environment {environment}, the action `{}` {problem}", part.name);
+                    return Err(instance.blame(&message));
+                }
+                column[row * action.len()..][..action.len()].copy_from_slice(action);
             }
+            states[row * *state_bytes..][..*state_bytes]
+                .copy_from_slice(&decision.state[position * *state_bytes..][..*state_bytes]);
         }
-        turn.state = decision.state;
-        Ok(decision.actions)
+        Ok(())
     }
 
-    fn prepare(&mut self, environments: &Environments, key: Key) -> Result<()> {
-        let (results, count, turn) = (environments.results(), environments.numbers().len(), &mut self.turn);
-        if self.state_bytes.saturating_mul(count) > mebibytes(self.instance.host().sandbox.limits.memory_mb) {
-            return Err(self.instance.blame("its agents' state is larger than `limits.memory_mb`"));
+    fn turn(&mut self, results: &Results, asked: &[Asked]) -> Turn {
+        let mut state = Vec::new();
+        for agent in asked {
+            let own = &mut self.states[agent.row * self.state_bytes..][..self.state_bytes];
+            if agent.start {
+                own.fill(0);
+            }
+            state.extend_from_slice(own);
         }
-        turn.starts.fill(0);
-        turn.starts.resize(count, 1);
-        turn.state.resize(count * self.state_bytes, 0);
-        for &row in results.ended() {
-            turn.starts[row] = 1;
-            turn.state[row * self.state_bytes..][..self.state_bytes].fill(0);
-        }
-        turn.seeds = environments.numbers().map(|number| key.at(number as u64).bits()).collect();
-        let column = |prefix, name, data: &[u8]| Column { name: format!("{prefix}.{name}"), data: data.to_vec() };
+        let column = |prefix, name, index, read: fn(&Results, usize, usize, bool) -> &[u8]| Column {
+            name: format!("{prefix}.{name}"),
+            data: Vec::from_iter(asked.iter().map(|agent| read(results, index, agent.row, false))).concat(),
+        };
         let visible = self.spec.observation.iter().enumerate().filter(|(_, part)| !part.critic_only);
-        turn.columns = visible.map(|(index, part)| column("obs", &part.name, results.observation(index))).collect();
-        let masks = self.spec.action.iter().enumerate();
-        turn.columns.extend(masks.filter_map(|(index, part)| Some(column("mask", &part.name, results.mask(index)?))));
-        Ok(())
+        let masked = self.spec.action.iter().enumerate().filter(|(_, part)| part.masked);
+        let observations = visible.map(|(index, part)| column("obs", &part.name, index, Results::observation_row));
+        let masks = masked.map(|(index, part)| column("mask", &part.name, index, Results::mask_row));
+        Turn {
+            columns: observations.chain(masks).collect(),
+            state,
+            starts: asked.iter().map(|agent| agent.start.into()).collect(),
+            seeds: asked.iter().map(|agent| agent.seed).collect(),
+            temperature: self.temperature,
+        }
     }
 }

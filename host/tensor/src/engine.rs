@@ -7,10 +7,11 @@ use std::sync::Arc;
 use crate::compile::{Plan, Setting};
 use crate::cpu::{CpuBackend, Team};
 use crate::error::{Result, invalid, require, within};
-use crate::gpu::{Gpu, GpuBackend};
+use crate::gpu::{Gpu, GpuBackend, GpuGroup, Parked};
 use crate::graph::{Graph, Program, View};
 use crate::random::Key;
 use crate::shape::Size;
+use crate::staged::Staged;
 use crate::table::{Column, Table};
 
 /// Row numbers are 32 bits on both back ends.
@@ -23,6 +24,8 @@ pub enum Device {
     Cpu(Arc<Team>),
     /// On a wgpu device.
     Gpu(Arc<Gpu>),
+    /// On several, each of which takes a share of every minibatch. The result is that of one.
+    Gpus(Vec<Arc<Gpu>>),
 }
 
 /// What an engine is built for.
@@ -66,7 +69,12 @@ pub(crate) trait Backend: Send {
     fn run(&mut self, plan: usize, minibatch: Minibatch, table: &mut Table) -> Result<()>;
     fn read(&mut self, ranges: &[Range<usize>], values: &mut Vec<f32>) -> Result<()>;
     fn write(&mut self, offset: usize, values: &[f32]) -> Result<()>;
-    fn upload(&mut self, table: &mut Table, columns: &[Column]) -> Result<()>;
+    fn upload(&mut self, table: &Table, columns: &[Column]) -> Result<()>;
+    fn load(&mut self, staged: &Staged, table: &mut Table) -> Result<()>;
+    /// Starts the queued work, and the next `download`, which must be of these columns.
+    fn prefetch(&mut self, _table: &Table, _columns: &[Column]) -> Result<()> {
+        Ok(())
+    }
     fn download(&mut self, table: &mut Table, columns: &[Column]) -> Result<()>;
     fn dispatches(&self, plan: usize) -> usize;
 }
@@ -82,6 +90,7 @@ struct Compiled {
 /// Compiled programs, with their table and their state. Once built it allocates no buffer and compiles nothing.
 pub struct Engine {
     backend: Box<dyn Backend>,
+    gpus: Vec<Arc<Gpu>>,
     table: Table,
     programs: HashMap<Program, Compiled>,
     inputs: Vec<Column>,
@@ -98,7 +107,7 @@ impl Engine {
         let rows = time.saturating_mul(batch);
         require!(rows > 0, "engine", "the table has no rows");
         within(rows, MAX_ROWS, || "the number of steps in a batch".into())?;
-        let (mut plans, mut programs) = (Vec::new(), HashMap::new());
+        let (mut wanted, mut programs) = (Vec::new(), HashMap::new());
         let (mut inputs, mut outputs) = (BTreeSet::from_iter(valid), BTreeSet::new());
         for &program in workload.programs {
             let effects = graph.effects(program)?;
@@ -114,18 +123,17 @@ impl Engine {
                 effects.name
             );
             let units = rows / length;
-            let (size, full) = (count.min(units), plans.len());
+            let (size, full) = (count.min(units), wanted.len());
             for batch in [size, units % size].into_iter().filter(|&batch| batch > 0) {
-                plans.push(Plan::new(
-                    graph,
-                    program,
-                    Setting { size: Size { time: length, batch }, exploring, valid },
-                )?);
+                let size = Size { time: length, batch };
+                wanted.push((program, Setting { size, whole: size, exploring, valid }));
             }
-            programs.insert(program, Compiled { units, size, full, rest: plans.len() - 1 });
+            programs.insert(program, Compiled { units, size, full, rest: wanted.len() - 1 });
             inputs.extend(graph.reads(program)?);
             outputs.extend(graph.writes(program)?);
         }
+        let plans = wanted.iter().map(|&(program, setting)| Plan::new(graph, program, setting));
+        let plans = plans.collect::<Result<Vec<_>>>()?;
         let columns = || inputs.union(&outputs).map(|&column| (column, graph.column_spec(column)));
         let bytes = columns().map(|(_, spec)| spec.row_bytes()).sum::<usize>().saturating_mul(rows);
         within(bytes, graph.limits.bytes, || format!("the size in bytes of a batch of {rows} steps"))?;
@@ -134,13 +142,18 @@ impl Engine {
             plans.iter().flat_map(|plan| &plan.buffers).filter_map(|b| b.state.map(|at| at..at + b.width)),
         );
         let pools_rows = plans.iter().flat_map(Plan::steps).any(|step| step.total().is_some());
-        let backend: Box<dyn Backend> = match device {
-            Device::Cpu(team) => Box::new(CpuBackend::new(team.clone(), graph, plans, &table)?),
-            Device::Gpu(gpu) => Box::new(GpuBackend::new(gpu.clone(), graph, &plans, &table)?),
+        let (backend, gpus): (Box<dyn Backend>, _) = match device {
+            Device::Cpu(team) => (Box::new(CpuBackend::new(team.clone(), graph, plans, &table)?), Vec::new()),
+            Device::Gpu(gpu) => (Box::new(GpuBackend::new(gpu.clone(), graph, &plans, &table)?), vec![gpu.clone()]),
+            Device::Gpus(gpus) => {
+                require!(!gpus.is_empty(), "engine", "there is no device");
+                (Box::new(GpuGroup::new(gpus, graph, &wanted, &plans, &table)?), gpus.clone())
+            }
         };
         let inputs = inputs.difference(&outputs).copied().collect();
         Ok(Self {
             backend,
+            gpus,
             table,
             programs,
             inputs,
@@ -178,7 +191,29 @@ impl Engine {
 
     /// Sends the input columns to the device.
     pub fn upload(&mut self) -> Result<()> {
-        self.backend.upload(&mut self.table, &self.inputs)
+        self.backend.upload(&self.table, &self.inputs)
+    }
+
+    /// Room for one more batch.
+    pub fn stage(&self) -> Result<Staged> {
+        let inputs = self.table.columns().filter(|(column, _)| self.inputs.contains(column));
+        let table = Table::new(inputs, self.table.time(), self.table.batch());
+        Ok(Staged { parked: self.gpus.iter().map(|gpu| Parked::new(gpu, &table)).collect::<Result<_>>()?, table })
+    }
+
+    /// Takes its inputs from a batch that it has staged, and that has been uploaded. The batch is then free to change.
+    pub fn load(&mut self, staged: &Staged) -> Result<()> {
+        self.backend.load(staged, &mut self.table)
+    }
+
+    /// Sets the device to work, and to send back what [`Engine::download`], which must come next, will wait for.
+    pub fn prefetch(&mut self) -> Result<()> {
+        self.backend.prefetch(&self.table, &self.outputs)
+    }
+
+    /// Fetches every column.
+    pub fn download_all(&mut self) -> Result<()> {
+        self.backend.download(&mut self.table, &[&self.inputs[..], &self.outputs].concat())
     }
 
     /// Fetches the columns that programs write.
@@ -235,7 +270,7 @@ impl Engine {
 }
 
 /// Changes the values of an engine's table. It cannot replace the table, whose shape the compiled programs rely on.
-pub struct TableMut<'a>(&'a mut Table);
+pub struct TableMut<'a>(pub(crate) &'a mut Table);
 
 impl<'a> TableMut<'a> {
     /// See [`Table::values_mut`].
@@ -246,6 +281,11 @@ impl<'a> TableMut<'a> {
     /// See [`Table::paste`].
     pub fn paste(self, fragment: &Table, first: usize) {
         self.0.paste(fragment, first);
+    }
+
+    /// See [`Table::paste_part`].
+    pub fn paste_part(self, fragment: &Table, part: Range<usize>, first: usize) {
+        self.0.paste_part(fragment, part, first);
     }
 }
 

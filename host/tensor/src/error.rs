@@ -24,6 +24,14 @@ pub enum Error {
         /// How large it may be.
         limit: usize,
     },
+    /// Buffers would take more of a GPU's memory than was granted.
+    #[error("the GPU memory needed is at least {:.1} MiB, past the budget of {} MiB", *needed as f64 / 1048576.0, budget >> 20)]
+    OverBudget {
+        /// The bytes up to the buffer that was refused.
+        needed: usize,
+        /// The bytes granted.
+        budget: usize,
+    },
     /// The GPU is missing, lost or out of memory.
     #[error("{0}")]
     Device(String),

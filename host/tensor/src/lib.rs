@@ -15,16 +15,18 @@ mod graph;
 mod op;
 pub mod random;
 mod shape;
+mod staged;
 mod table;
 
 pub use cpu::{Team, instruction_set};
 pub use engine::{Device, Engine, Pass, TableMut, Workload, merge_ranges};
 pub use error::{Error, Result};
-pub use gpu::{AdapterInfo, Gpu, GpuLimits, adapters};
+pub use gpu::{AdapterInfo, Budget, Gpu, GpuLimits, adapters};
 pub use graph::{
     Distribution, FAULT_STREAK, Graph, GraphLimits, Health, Init, Method, Metric, Optimizer, Program, Role, ScanBody,
     Step, Tensor, Variable, VariableInfo, View,
 };
 pub use op::{Binary, Fold, Unary};
 pub use shape::{Lead, Shape};
+pub use staged::Staged;
 pub use table::{Column, ColumnSpec, Dtype, Table};

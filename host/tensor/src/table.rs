@@ -1,5 +1,7 @@
 //! Named columns of experience: what programs read and write.
 
+use std::ops::Range;
+
 use bytemuck::Pod;
 
 use crate::shape::width;
@@ -119,14 +121,45 @@ impl Table {
 
     /// Copies a narrower table of the same length in, as the environments from `first` on.
     pub fn paste(&mut self, fragment: &Table, first: usize) {
+        self.paste_part(fragment, 0..fragment.batch, first);
+    }
+
+    /// Like [`Table::paste`], for some of its environments.
+    pub fn paste_part(&mut self, fragment: &Table, part: Range<usize>, first: usize) {
         for (column, spec) in fragment.columns() {
-            let steps = fragment.values::<u8>(column).chunks_exact(fragment.batch * spec.row_bytes());
+            let (size, rows) = (spec.row_bytes(), fragment.values::<u8>(column));
+            let steps = rows.chunks_exact(fragment.batch * size).map(|rows| &rows[part.start * size..part.end * size]);
             steps.enumerate().for_each(|(time, rows)| self.put(column, time, first, rows));
         }
     }
 
+    /// The bytes of one row of a column. Empty if the table does not store it.
+    pub fn row(&self, column: Column, row: usize) -> &[u8] {
+        let size = self.stored(column).map_or(0, |stored| stored.spec.row_bytes());
+        &self.values(column)[row * size..][..size]
+    }
+
+    /// Like [`Table::row`], for writing.
+    pub fn row_mut(&mut self, column: Column, row: usize) -> &mut [u8] {
+        let size = self.stored(column).map_or(0, |stored| stored.spec.row_bytes());
+        &mut self.values_mut(column)[row * size..][..size]
+    }
+
+    /// Copies one row of a column to the same row of another, whose rows are as long.
+    pub fn copy_row(&mut self, source: Column, target: Column, row: usize) {
+        if let Ok([Some(source), Some(target)]) = self.columns.get_disjoint_mut([source.0, target.0]) {
+            let bytes = row * source.spec.row_bytes()..(row + 1) * source.spec.row_bytes();
+            bytemuck::cast_slice_mut::<u32, u8>(&mut target.words)[bytes.clone()]
+                .copy_from_slice(&bytemuck::cast_slice(&source.words)[bytes]);
+        }
+    }
+
     /// A column with the padding that makes it whole words, as devices copy it.
-    pub(crate) fn words(&mut self, column: Column) -> &mut [u32] {
+    pub(crate) fn words(&self, column: Column) -> &[u32] {
+        self.stored(column).map_or(&[], |stored| &stored.words)
+    }
+
+    pub(crate) fn words_mut(&mut self, column: Column) -> &mut [u32] {
         self.columns[column.0].as_mut().map_or(&mut [], |stored| &mut stored.words)
     }
 

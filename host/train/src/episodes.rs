@@ -1,6 +1,11 @@
 //! Returns and lengths of episodes, from the environment's own rewards.
 
-use sandlot_sandbox::Results;
+use std::collections::VecDeque;
+
+use sandlot_sandbox::{Results, Spec};
+
+/// How many of the last returns are remembered.
+pub(crate) const RECENT: usize = 100;
 
 /// An episode that has ended.
 #[derive(Debug, Clone)]
@@ -9,7 +14,7 @@ pub(crate) struct Episode {
     pub place: (u64, usize),
     pub total: f64,
     pub length: u64,
-    /// The environment's own, in the order of its spec.
+    /// In the order of [`metric_names`].
     pub metrics: Vec<f32>,
 }
 
@@ -27,8 +32,8 @@ impl Tally {
     }
 
     /// Adds one step. `first` is the number of the first environment.
-    pub fn add(&mut self, results: &Results, step: u64, first: usize) {
-        self.totals.iter_mut().zip(results.rewards()).for_each(|(total, reward)| *total += f64::from(reward));
+    pub fn add(&mut self, results: &Results, rewards: impl Iterator<Item = f32>, step: u64, first: usize) {
+        self.totals.iter_mut().zip(rewards).for_each(|(total, reward)| *total += f64::from(reward));
         self.lengths.iter_mut().for_each(|length| *length = length.saturating_add(1));
         for (position, &row) in results.ended().iter().enumerate() {
             let (total, length) = (std::mem::take(&mut self.totals[row]), std::mem::take(&mut self.lengths[row]));
@@ -48,9 +53,52 @@ pub(crate) fn mean(values: impl IntoIterator<Item = f64>) -> f64 {
     sum / count
 }
 
-/// The mean of each of the environment's metrics, over the episodes that gave it a value.
-pub(crate) fn metric_means(names: &[String], episodes: &[Episode]) -> Vec<(String, f64)> {
-    let values = |index: usize| episodes.iter().filter_map(move |episode| episode.metrics.get(index));
-    let given = |index| values(index).map(|&value| f64::from(value)).filter(|value| !value.is_nan());
-    names.iter().enumerate().map(|(index, name)| (name.clone(), mean(given(index)))).collect()
+/// The numbers that an episode reports: the environment's own, and then what the host works out of a game.
+pub fn metric_names(spec: &std::sync::Arc<Spec>) -> Vec<String> {
+    let outcomes =
+        ["win_rate", "draw_rate", "loss_rate"].into_iter().filter(|_| spec.teams().len() > 1).map(String::from);
+    let groups = spec.groups();
+    let returns = groups.iter().filter(|_| groups.len() > 1).map(|group| format!("{}/return", group.name));
+    spec.metrics.iter().cloned().chain(outcomes).chain(returns).collect()
+}
+
+/// Any number of episodes, summed in fixed memory.
+#[derive(Debug, Default)]
+pub(crate) struct Episodes {
+    pub count: u64,
+    pub total: f64,
+    pub length: f64,
+    /// The last [`RECENT`] returns.
+    pub recent: VecDeque<f64>,
+    /// The sum and the count of the values that each metric was given.
+    metrics: Vec<(f64, f64)>,
+}
+
+impl Episodes {
+    pub fn add(&mut self, episode: &Episode) {
+        let sample = |&value: &f32| if value.is_nan() { (0.0, 0.0) } else { (value.into(), 1.0) };
+        self.add_metrics(episode.metrics.iter().map(sample));
+        (self.count, self.total, self.length) =
+            (self.count + 1, self.total + episode.total, self.length + episode.length as f64);
+        self.recent.push_back(episode.total);
+        self.recent.drain(..self.recent.len().saturating_sub(RECENT));
+    }
+
+    /// Adds the sums of others.
+    pub fn merge(&mut self, other: &Self) {
+        self.add_metrics(other.metrics.iter().copied());
+        (self.count, self.total, self.length) =
+            (self.count + other.count, self.total + other.total, self.length + other.length);
+    }
+
+    fn add_metrics(&mut self, samples: impl ExactSizeIterator<Item = (f64, f64)>) {
+        self.metrics.resize(self.metrics.len().max(samples.len()), (0.0, 0.0));
+        self.metrics.iter_mut().zip(samples).for_each(|(own, (sum, count))| *own = (own.0 + sum, own.1 + count));
+    }
+
+    /// The mean of each metric, over the episodes that gave it a value.
+    pub fn metric_means(&self, names: &[String]) -> Vec<(String, f64)> {
+        let mean = |index: usize| self.metrics.get(index).map_or(f64::NAN, |(sum, count)| sum / count);
+        names.iter().enumerate().map(|(index, name)| (name.clone(), mean(index))).collect()
+    }
 }

@@ -7,6 +7,9 @@ use sandlot_tensor::random::Key;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
+use crate::lineup::{Lineup, SelfPlay, Trainee};
+use crate::pipeline::PipelineSettings;
+
 /// The config's `[run]`. `docs/config.md` explains the keys of all these tables.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct RunSettings {
@@ -18,6 +21,10 @@ pub struct RunSettings {
     pub seed: u64,
     /// Where the learner runs.
     pub device: String,
+    /// The MiB that the run may take of each GPU's memory; 0 for no limit.
+    pub device_mb: usize,
+    /// Where actions are chosen.
+    pub actor_device: String,
     /// The threads that compute; 0 for one a core.
     pub threads: usize,
     /// The steps between rows of metrics.
@@ -76,6 +83,10 @@ pub struct Settings {
     pub run: RunSettings,
     /// What stands between the environment and the agent.
     pub preprocess: Preprocess,
+    /// For an asynchronous algorithm.
+    pub pipeline: Option<PipelineSettings>,
+    /// If some opponent is a past version.
+    pub self_play: Option<SelfPlay>,
     /// Evaluation.
     pub eval: EvalSettings,
     /// Checkpoints.
@@ -111,8 +122,14 @@ pub struct Job {
     pub env: World,
     /// What it is evaluated in. The spaces are the same.
     pub eval_env: World,
-    /// What builds its networks.
+    /// What builds the networks of groups that have no policy of their own.
     pub policies: Policies,
+    /// The policies that it trains.
+    pub trainees: Vec<Trainee>,
+    /// Who plays in training.
+    pub lineup: Lineup,
+    /// Who is played against in evaluation, if not as in training.
+    pub eval_opponent: Option<Choice>,
     /// How it learns.
     pub algorithm: Choice,
 }
@@ -125,23 +142,42 @@ impl Job {
 
     /// Every plugin that it uses, with its options.
     pub fn choices(&self) -> impl Iterator<Item = &Choice> {
-        [&self.env.choice, &self.eval_env.choice, &self.algorithm].into_iter().chain(self.policies.all())
+        let networks =
+            self.trainees.iter().map(|trainee| &trainee.policies).chain([&self.policies]).flat_map(Policies::all);
+        let scripts = self.lineup.scripts().chain(&self.eval_opponent);
+        [&self.env.choice, &self.eval_env.choice, &self.algorithm].into_iter().chain(networks).chain(scripts)
+    }
+
+    /// Who plays in evaluation.
+    pub fn eval_lineup(&self) -> Lineup {
+        self.lineup.against(self.eval_opponent.as_ref())
+    }
+
+    /// The rows that each environment has in a trainee's batches.
+    pub fn width(&self, trainee: usize) -> usize {
+        self.lineup.width(self.settings.run.envs, trainee, false)
     }
 
     /// A digest of all that gives an evaluation's score its meaning.
     pub fn scoring(&self) -> String {
         let (eval, env) = (&self.settings.eval, &self.eval_env.choice);
         let episodes = [self.settings.run.seed, eval.episodes as u64, eval.max_length];
-        hex::encode(Sha256::digest(
-            serde_json::json!([eval.metric, eval.goal, episodes, env.plugin.hash, env.options]).to_string(),
-        ))
+        let lineup = self.eval_lineup();
+        let plugins: Vec<_> =
+            [env].into_iter().chain(lineup.scripts()).map(|own| (&own.plugin.hash, &own.options)).collect();
+        hex::encode(Sha256::digest(serde_json::json!([eval.metric, eval.goal, episodes, plugins]).to_string()))
     }
 
-    /// Starts the algorithm, which records the graph.
-    pub fn record(&self) -> Result<(Algorithm, Arc<Recording>)> {
-        let (envs, key) = (self.settings.run.envs, self.key("plugins"));
-        let (algorithm, recording) =
-            Algorithm::setup(&self.sandbox, &self.algorithm, &self.policies, &self.env.spec, envs, key)?;
-        Ok((algorithm, Arc::new(recording)))
+    /// Starts a trainee's instance of the algorithm, which records its graph.
+    pub fn record(&self, trainee: usize) -> Result<(Algorithm, Arc<Recording>)> {
+        let Trainee { prefix, spec, policies } = &self.trainees[trainee];
+        let (envs, key) = (self.settings.run.envs, self.key(&format!("{prefix}plugins")));
+        let (algorithm, recording) = Algorithm::setup(&self.sandbox, &self.algorithm, policies, spec, envs, key)?;
+        Ok((algorithm, Arc::new(Recording { prefix: prefix.clone(), ..recording })))
+    }
+
+    /// The state that a trainee starts from.
+    pub fn initial_state(&self, recording: &Recording) -> Vec<f32> {
+        recording.graph.initial_state(self.key(&format!("{}weights", recording.prefix)))
     }
 }

@@ -4,11 +4,12 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use sandlot_sandbox::{Algorithm, Data, Error, Recording, Result, Steering};
-use sandlot_tensor::{Column, Device, Engine, FAULT_STREAK, Table, Workload, merge_ranges};
+use sandlot_tensor::{Column, Device, Engine, FAULT_STREAK, Staged, Table, Workload, merge_ranges};
 
 use crate::checkpoint::Arrays;
 use crate::job::Job;
 use crate::replay::{Replay, SharedReplay};
+use crate::weights::Snapshot;
 
 pub(crate) struct Learner {
     pub recording: Arc<Recording>,
@@ -18,48 +19,70 @@ pub(crate) struct Learner {
     /// As long as the device's state, but current only in `watched`.
     mirror: Vec<f32>,
     watched: Vec<Range<usize>>,
+    /// The part of that which acting reads.
+    acted_on: Arc<[Range<usize>]>,
     buffer: Vec<f32>,
     pub replay: Option<SharedReplay>,
 }
 
 impl Learner {
-    /// Records the job's graph, and compiles its programs. It needs a state.
-    pub fn new(job: &Job, device: &Device) -> Result<Self> {
-        let (algorithm, recording) = job.record()?;
+    /// Records a trainee's graph, and compiles its programs.  It needs a state.
+    pub fn new(job: &Job, trainee: usize, device: &Device) -> Result<Self> {
+        let (algorithm, recording) = job.record(trainee)?;
         let (graph, (time, batch)) = (&recording.graph, recording.data.table(job.settings.run.envs));
         let programs: Vec<_> = graph.programs().filter(|&program| program != recording.acting).collect();
-        let workload = Workload { programs: &programs, time, batch, exploring: true, valid: None };
+        let (batch, valid) = (batch * job.width(trainee), recording.columns.valid);
+        let workload = Workload { programs: &programs, time, batch, exploring: true, valid };
         let engine =
             Engine::new(device, graph, workload).map_err(|error| Error::from(error).during(&recording.title))?;
         let replay = match recording.data {
             Data::Replay(plan) => Some(SharedReplay::new(Replay::new(job, &recording, plan, engine.inputs())?)),
-            Data::Rollout { .. } => None,
+            Data::Rollout { .. } | Data::Fragments(_) => None,
         };
-        let mut steering = Steering::new(engine, graph.clone(), job.key("learner"));
+        let mut steering = Steering::new(engine, graph.clone(), job.key(&format!("{}learner", recording.prefix)));
         steering.experience = replay.clone().map(|replay| Box::new(replay) as _);
         let watched =
             graph.metrics().iter().map(|metric| &metric.range).chain(graph.health().map(|health| &health.range));
         let (watched, mirror) = (watched.cloned().collect(), vec![0.0; graph.state_len()]);
-        Ok(Self { recording, algorithm, steering: Some(steering), mirror, watched, buffer: Vec::new(), replay })
+        Ok(Self {
+            recording,
+            algorithm,
+            steering: Some(steering),
+            mirror,
+            watched,
+            acted_on: [].into(),
+            buffer: Vec::new(),
+            replay,
+        })
     }
 
     fn steering(&mut self) -> &mut Steering {
         self.steering.as_mut().expect("an update hands the steering back")
     }
 
-    /// The columns that actors must store, and for how many steps.
-    pub fn wants(&mut self) -> (Vec<Column>, usize) {
+    /// The columns that actors must store.
+    pub fn wants(&mut self) -> Vec<Column> {
         let stored = self.replay.as_ref().map(|replay| replay.lock().columns());
-        (stored.unwrap_or_else(|| self.steering().engine.inputs().to_vec()), self.recording.data.steps())
+        stored.unwrap_or_else(|| self.steering().engine.inputs().to_vec())
     }
 
-    /// Keeps these parts of [`Learner::mirror`] current too.
-    pub fn watch(&mut self, ranges: impl IntoIterator<Item = Range<usize>>) {
-        self.watched = merge_ranges(self.watched.iter().cloned().chain(ranges));
+    /// Says which parts of the state acting reads.
+    pub fn watch(&mut self, ranges: impl Iterator<Item = Range<usize>>) {
+        self.acted_on = merge_ranges(ranges).into();
+        self.watched = merge_ranges(self.watched.iter().chain(&*self.acted_on).cloned());
     }
 
-    pub fn mirror(&self) -> &[f32] {
-        &self.mirror
+    /// Those parts, as the last update left them.
+    pub fn snapshot(&self) -> Snapshot {
+        Snapshot::new(&self.acted_on, &self.mirror)
+    }
+
+    pub fn stage(&mut self) -> Result<Staged> {
+        Ok(self.steering().engine.stage()?)
+    }
+
+    pub fn load_staged(&mut self, staged: &Staged) -> Result<()> {
+        Ok(self.steering().engine.load(staged)?)
     }
 
     /// The whole state. This waits for the device.
@@ -137,13 +160,13 @@ impl Learner {
         means.extend(
             std::mem::take(&mut self.steering().logged).into_iter().map(|(name, (sum, count))| (name, sum / count)),
         );
-        Ok(means)
+        Ok(means.into_iter().map(|(name, mean)| (format!("{}{name}", self.recording.prefix), mean)).collect())
     }
 
     /// Every column of the batch, as `[time, environment, ...]`.
     pub fn batch(&mut self) -> Result<Arrays> {
         let engine = &mut self.steering().engine;
-        engine.download()?;
+        engine.download_all()?;
         Ok(Arrays::of_table(engine.table()))
     }
 }

@@ -1,128 +1,220 @@
-//! Shares a job's environments among actors, which collect a rollout side by side.
+//! Shares a job's environments among threads, which collect fragments side by side.
 
 use std::ops::Range;
 use std::sync::Arc;
 
-use parking_lot::Mutex;
-use sandlot_sandbox::{Recording, Result};
-use sandlot_tensor::{Column, Table, Team};
+use parking_lot::{Mutex, MutexGuard};
+use sandlot_sandbox::{Error, Recording, Result};
+use sandlot_tensor::{Column, Device, Table, Team};
 
-use crate::actor::Actor;
+use crate::actor::{Actor, Setup};
 use crate::checkpoint::Arrays;
-use crate::episodes::Episode;
+use crate::episodes::{Episode, Episodes};
 use crate::job::Job;
+use crate::weights::Weights;
 
+/// Consecutive steps of some environments.
+pub struct Fragments {
+    /// For each trainee. Each has as many rows for every environment.
+    pub tables: Vec<Table>,
+    /// The environments' numbers.
+    pub environments: Range<usize>,
+    /// That of the weights that acted.
+    pub(crate) version: u64,
+}
+
+impl Fragments {
+    /// The rows of a table that belong to some of its environments, which are counted from its first.
+    pub(crate) fn rows(&self, trainee: usize, part: Range<usize>) -> Range<usize> {
+        let width = self.tables[trainee].batch() / self.environments.len();
+        part.start * width..part.end * width
+    }
+}
+
+/// What the learners want stored.
+pub struct Wanted<'a> {
+    /// For each trainee.
+    pub recordings: &'a [Arc<Recording>],
+    /// Likewise.
+    pub columns: &'a [Vec<Column>],
+    /// The steps in a fragment.
+    pub time: usize,
+}
+
+impl Wanted<'_> {
+    /// Room for some of a job's environments, unless that is more than `limit` bytes.
+    pub(crate) fn fragments(&self, job: &Job, environments: Range<usize>, limit: usize) -> Option<Fragments> {
+        let mut left = limit;
+        let table = |(trainee, (recording, columns)): (usize, (&Arc<Recording>, &Vec<Column>))| {
+            let specs = columns.iter().map(|&column| (column, recording.graph.column_spec(column)));
+            let rows = environments.len().checked_mul(job.width(trainee))?;
+            let row_bytes: usize = specs.clone().map(|(_, spec)| spec.row_bytes()).sum();
+            left = left.checked_sub(row_bytes.checked_mul(self.time)?.checked_mul(rows)?)?;
+            Some(Table::new(specs, self.time, rows))
+        };
+        let tables = self.recordings.iter().zip(self.columns).enumerate().map(table).collect::<Option<_>>()?;
+        Some(Fragments { tables, environments, version: 0 })
+    }
+}
+
+/// One thread's actors. On a GPU there are two, so that one's environments step while the other's actions are chosen.
 struct Share {
-    actor: Actor,
-    fragment: Table,
-    /// The time at which the last rollout failed, and why.
-    failure: Option<(usize, sandlot_sandbox::Error)>,
+    actors: Vec<Actor>,
+    /// Whether a step has failed, which leaves the environments unfit to be saved.
+    failed: bool,
 }
 
 /// The actors of one process.
 pub struct Sampler {
-    team: Arc<Team>,
-    shares: Vec<Mutex<Share>>,
+    shares: Vec<(Mutex<Share>, Mutex<Vec<Fragments>>)>,
+    /// Those that have ended since they were last taken.
+    episodes: Mutex<Episodes>,
+    time: usize,
     envs: usize,
 }
 
 impl Sampler {
-    /// One actor for each of the team's threads, storing these columns for `time` steps.
-    pub fn new(
-        job: &Job,
-        recording: &Arc<Recording>,
-        team: Arc<Team>,
-        columns: &[Column],
-        time: usize,
-    ) -> Result<Self> {
-        let envs = job.settings.run.envs;
-        let row_bytes: usize = columns.iter().map(|&column| recording.graph.column_spec(column).row_bytes()).sum();
-        if row_bytes.saturating_mul(time).saturating_mul(envs) > job.sandbox.limits.graph().bytes {
-            let message = format!("a rollout of {time} steps in {envs} environments is past `limits.tensor_mb`");
-            return Err(sandlot_sandbox::Error::new(message).during(&recording.title));
-        }
-        let actors = team.threads().min(envs);
-        let share = |index: usize| {
-            let numbers = index * envs / actors..(index + 1) * envs / actors;
-            let fragment = Table::new(
-                columns.iter().map(|&column| (column, recording.graph.column_spec(column))),
-                time,
-                numbers.len(),
-            );
-            let actor = Actor::new(&job.sandbox, &job.env, recording, job.key("train"), numbers, true)?;
-            Ok(Mutex::new(Share { actor, fragment, failure: None }))
+    /// Actors for at most so many threads, which choose actions on a device.
+    pub fn new(job: &Job, wanted: &Wanted, threads: usize, device: &Device) -> Result<Self> {
+        let (envs, time) = (job.settings.run.envs, wanted.time);
+        let (world, lineup, key) = (&job.env, &job.lineup, job.key("train"));
+        let setup = Setup { world, lineup, recordings: wanted.recordings, key, exploring: true };
+        let split = |all: Range<usize>, parts: usize| {
+            let parts = parts.min(all.len());
+            (0..parts).map(move |part| all.start + part * all.len() / parts..all.start + (part + 1) * all.len() / parts)
         };
-        Ok(Self { shares: (0..actors).map(share).collect::<Result<_>>()?, team, envs })
+        let share = |numbers: Range<usize>| {
+            let (mut actors, mut fragments) = (Vec::new(), Vec::new());
+            for numbers in split(numbers, if let Device::Cpu(_) = device { 1 } else { 2 }) {
+                let room =
+                    wanted.fragments(job, numbers.clone(), job.sandbox.limits.graph().bytes / envs * numbers.len());
+                fragments.push(room.ok_or_else(|| {
+                    let message =
+                        format!("a rollout of {time} steps in {envs} environments is past `limits.tensor_mb`");
+                    Error::new(message).during(job.algorithm.plugin.title())
+                })?);
+                actors.push(Actor::new(&job.sandbox, &setup, device, numbers, envs)?);
+            }
+            Ok((Mutex::new(Share { actors, failed: false }), Mutex::new(fragments)))
+        };
+        Ok(Self {
+            shares: split(0..envs, threads).map(share).collect::<Result<_>>()?,
+            episodes: Mutex::default(),
+            time,
+            envs,
+        })
     }
 
-    pub(crate) fn team(&self) -> Arc<Team> {
-        self.team.clone()
+    /// The number of threads that it can keep busy.
+    pub fn shares(&self) -> usize {
+        self.shares.len()
     }
 
-    fn actors(&mut self) -> impl Iterator<Item = &mut Actor> {
-        self.shares.iter_mut().map(|share| &mut share.get_mut().actor)
+    /// The steps that one collection of a share takes.
+    pub(crate) fn steps(&self, share: usize) -> u64 {
+        self.fragments(share).iter().map(|fragments| (fragments.environments.len() * self.time) as u64).sum()
     }
 
-    /// The parts of the learner's state that acting depends on.
-    pub(crate) fn reads(&mut self) -> Vec<Range<usize>> {
-        self.actors().flat_map(|actor| actor.reads().to_vec()).collect()
+    /// Waits for each actor that is collecting.
+    fn each_actor(&self, mut work: impl FnMut(&mut Actor, bool) -> Result<()>) -> Result<()> {
+        self.shares.iter().try_for_each(|(share, _)| {
+            let Share { actors, failed } = &mut *share.lock();
+            actors.iter_mut().try_for_each(|actor| work(actor, *failed))
+        })
+    }
+
+    /// The parts of a trainee's state that acting depends on.
+    pub(crate) fn reads(&self, trainee: usize) -> Vec<Range<usize>> {
+        self.shares[0].0.lock().actors[0].reads(trainee).collect()
     }
 
     /// Begins the episode with this number in every environment, after `step` steps of the run.
-    pub fn reset(&mut self, episode: u64, step: u64) -> Result<()> {
-        self.actors().try_for_each(|actor| {
-            actor.environments.advance(step)?;
-            actor.reset(&vec![episode; actor.environments.numbers().len()])
-        })
+    pub fn reset(&self, episode: u64, step: u64) -> Result<()> {
+        self.each_actor(|actor, _| actor.environments.advance(step).and_then(|()| actor.reset(episode)))
     }
 
-    /// Fills the fragments, acting on the learner's `state`. `step` counts the run's steps before them.
-    pub fn collect(&mut self, state: &[f32], step: u64) -> Result<()> {
-        self.team.each(self.shares.len(), &|index, _| {
-            let Share { actor, fragment, failure } = &mut *self.shares[index].lock();
-            *failure = actor.receive(state, step).err().map(|error| (0, error)).or_else(|| {
-                (0..fragment.time()).find_map(|time| {
-                    let step = step + (time * self.envs) as u64;
-                    let error = actor.step(step, Some((fragment, time))).err()?;
-                    Some((time, error.during(format_args!("at step {}", step + self.envs as u64))))
-                })
-            });
+    /// Fills every share's fragments. `step` counts the run's steps before them.
+    pub fn collect(&self, team: &Team, weights: &Weights, step: u64) -> Result<()> {
+        let outcomes = Mutex::new((Vec::new(), Vec::new()));
+        team.each(self.shares.len(), &|share, _| match self.run(share, weights, step, self.envs) {
+            Ok(ended) => outcomes.lock().0.extend(ended),
+            Err((time, error)) => outcomes.lock().1.push(((time, share), error)),
         });
-        let failures = self.shares.iter_mut().filter_map(|share| share.get_mut().failure.take());
-        failures.min_by_key(|&(time, _)| time).map_or(Ok(()), |(_, error)| Err(error))
+        let (ended, failures) = outcomes.into_inner();
+        self.count(ended);
+        failures.into_iter().min_by_key(|&(place, _)| place).map_or(Ok(()), |(_, error)| Err(error))
+    }
+
+    /// Fills one share's fragments with the run's steps from `step` on.
+    pub(crate) fn collect_share(&self, share: usize, weights: &Weights, step: u64) -> Result<()> {
+        let stride = self.steps(share) as usize / self.time;
+        self.run(share, weights, step, stride).map(|ended| self.count(ended)).map_err(|(_, error)| error)
+    }
+
+    /// Returns the episodes that ended, or a failure with its time. Each time is `stride` steps of the run.
+    fn run(
+        &self,
+        share: usize,
+        weights: &Weights,
+        first: u64,
+        stride: usize,
+    ) -> std::result::Result<Vec<Episode>, (usize, Error)> {
+        let (mut all, mut share) = (self.fragments(share), self.shares[share].0.lock());
+        let step = |time: usize| first + (time * stride) as u64;
+        share.failed = true;
+        for (actor, fragments) in share.actors.iter_mut().zip(&mut *all) {
+            fragments.version = weights.version;
+            actor.receive(weights).and_then(|()| actor.begin(first)).map_err(|error| (0, error))?;
+        }
+        for time in 0..self.time {
+            for (actor, fragments) in share.actors.iter_mut().zip(&mut *all) {
+                let stepped = actor.finish(step(time), Some((&mut fragments.tables, time)));
+                let begun =
+                    stepped.and_then(|()| if time + 1 < self.time { actor.begin(step(time + 1)) } else { Ok(()) });
+                begun.map_err(|error| (time, error.during(format_args!("at step {}", step(time + 1)))))?;
+            }
+        }
+        share.failed = false;
+        let ended = share.actors.iter_mut().flat_map(|actor| actor.tally.ended.drain(..)).collect();
+        // A checkpoint may be waiting, which a busy actor would otherwise starve.
+        MutexGuard::unlock_fair(share);
+        Ok(ended)
+    }
+
+    fn count(&self, mut ended: Vec<Episode>) {
+        ended.sort_by_key(|episode| episode.place);
+        let episodes = &mut *self.episodes.lock();
+        ended.iter().for_each(|episode| episodes.add(episode));
+    }
+
+    /// What a share has last collected.
+    pub fn fragments(&self, share: usize) -> MutexGuard<'_, Vec<Fragments>> {
+        self.shares[share].1.lock()
     }
 
     /// See [`Actor::misacted`].
-    pub(crate) fn misacted(&mut self) -> bool {
-        self.actors().any(|actor| actor.misacted)
+    pub(crate) fn misacted(&self) -> bool {
+        self.shares.iter().any(|(share, _)| share.lock().actors.iter().any(Actor::misacted))
     }
 
-    /// Each fragment of the last rollout, with the number of its first environment.
-    pub fn fragments(&mut self) -> impl Iterator<Item = (&Table, usize)> {
-        self.shares
-            .iter_mut()
-            .map(Mutex::get_mut)
-            .map(|share| (&share.fragment, share.actor.environments.numbers().start))
-    }
-
-    /// The episodes that have ended since the last call, in order.
-    pub(crate) fn take_episodes(&mut self) -> Vec<Episode> {
-        let mut episodes: Vec<_> = self.actors().flat_map(|actor| actor.tally.ended.drain(..)).collect();
-        episodes.sort_by_key(|episode| episode.place);
-        episodes
+    /// The episodes that have ended since the last call.
+    pub(crate) fn take_episodes(&self) -> Episodes {
+        std::mem::take(&mut self.episodes.lock())
     }
 
     /// See [`Actor::save`].
-    pub(crate) fn save(&mut self, arrays: &mut Arrays, whole: bool) -> Result<()> {
-        self.actors().try_for_each(|actor| actor.save(arrays, whole))
+    pub(crate) fn save(&self, arrays: &mut Arrays, whole: bool) -> Result<()> {
+        self.each_actor(|actor, failed| actor.save(arrays, whole && !failed))
     }
 
     /// Goes on in mid-episode, if the arrays allow it.
-    pub(crate) fn restore(&mut self, arrays: &Arrays, step: u64) -> Result<bool> {
-        let envs = self.envs;
-        self.actors().try_fold(true, |whole, actor| {
+    pub(crate) fn restore(&self, arrays: &Arrays, step: u64) -> Result<bool> {
+        let mut whole = true;
+        self.each_actor(|actor, _| {
             actor.environments.advance(step)?;
-            Ok(whole && actor.restore(arrays, envs)?)
-        })
+            whole = whole && actor.restore(arrays, self.envs)?;
+            Ok(())
+        })?;
+        Ok(whole)
     }
 }

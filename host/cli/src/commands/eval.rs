@@ -4,7 +4,7 @@ use std::sync::atomic::AtomicBool;
 
 use sandlot_sandbox::Result;
 use sandlot_tensor::random::Key;
-use sandlot_train::{Checkpoints, Evaluator, Settings, Which};
+use sandlot_train::{Checkpoints, Evaluator, Lineup, Settings, Setup, Weights, Which};
 use serde_json::{Map, Value, json};
 
 use super::checkpoint_of;
@@ -18,13 +18,14 @@ use crate::{Exit, Outcome};
 struct Player {
     evaluator: Evaluator,
     settings: Settings,
-    /// The variables and the step of its checkpoint, if it has one.
-    checkpoint: Option<(Vec<f32>, u64)>,
+    weights: Weights,
+    /// That of its checkpoint, if it has one.
+    step: Option<u64>,
 }
 
 pub fn run(args: &Eval, registry: &Registry, json: bool) -> Outcome {
     let run = args.run.as_deref().map(checkpoint_of).transpose()?;
-    let mut used = vec!["env", "limits", "run.seed", "eval.episodes", "eval.max_length", "eval.env"];
+    let mut used = vec!["env", "limits", "run.seed", "eval.episodes", "eval.max_length", "eval.env", "eval.opponent"];
     used.extend(if run.is_none() { &["policy", "preprocess"][..] } else { &[] });
     Config::check_flags(&args.overrides.set, "eval", &used)?;
     let mut config = run.as_ref().map_or(Ok(Config::default()), |(folder, _)| Config::of_run(folder))?;
@@ -34,15 +35,15 @@ pub fn run(args: &Eval, registry: &Registry, json: bool) -> Outcome {
     config.flag("policy.plugin", args.policy.as_deref())?;
     config.set(&args.overrides.set)?;
     config.flag("eval.episodes", args.episodes.as_deref())?;
+    config.flag("eval.opponent", args.opponent.as_deref())?;
     config.flag("run.seed", args.seed.as_deref())?;
     let player = match run {
         Some((folder, which)) => trained(&config, registry, &Checkpoints::of(&folder), which, args.explore),
         None => scripted(&config, registry, args.explore),
     };
-    let Player { mut evaluator, settings, checkpoint } = player.map_err(|error| config.locate(error))?;
+    let Player { mut evaluator, settings, weights, step } = player.map_err(|error| config.locate(error))?;
 
-    let (state, step) = checkpoint.as_ref().map_or((&[][..], 0), |(state, step)| (state, *step));
-    let found = evaluator.run(state, step, settings.eval.max_length, &AtomicBool::new(false)).map_err(Exit::Failed)?;
+    let found = evaluator.run(&weights, settings.eval.max_length, &AtomicBool::new(false)).map_err(Exit::Failed)?;
     let found = found.expect("nothing asked it to stop");
     if found.unfinished > 0 {
         tracing::warn!(
@@ -59,11 +60,11 @@ pub fn run(args: &Eval, registry: &Registry, json: bool) -> Outcome {
             "mean_length": found.mean_length,
             "unfinished": found.unfinished,
             "metrics": found.metrics.into_iter().map(|(name, mean)| (name, mean.into())).collect::<Map<_, Value>>(),
-            "step": checkpoint.map(|(_, step)| step),
+            "step": step,
         }));
     }
     let (mean, spread) = (score(found.mean_return), score(found.std_return));
-    let source = checkpoint.map(|(_, step)| format!(", from the checkpoint at step {step}")).unwrap_or_default();
+    let source = step.map(|step| format!(", from the checkpoint at step {step}")).unwrap_or_default();
     print(format_args!(
         "return {mean} ± {spread}, length {:.1}, over {} episodes{source}",
         found.mean_length, found.episodes
@@ -83,28 +84,27 @@ fn trained(
     exploring: bool,
 ) -> Result<Player> {
     let (job, checkpoint) = (config.job(registry)?, checkpoints.load(which)?);
-    let ((_, recording), step) = (job.record()?, checkpoint.progress.step);
-    let mut state = recording.graph.initial_state(job.key("weights"));
-    checkpoint.load_variables(&recording.graph, &mut state)?;
-    for live in &recording.live {
-        state[recording.graph.info(live.variable)?.range.start] = live.schedule.at(step) as f32;
+    let recordings = (0..job.trainees.len()).map(|trainee| Ok(job.record(trainee)?.1)).collect::<Result<Vec<_>>>()?;
+    let (mut states, step) =
+        (Vec::from_iter(recordings.iter().map(|own| job.initial_state(own))), checkpoint.progress.step);
+    checkpoint.load_variables(&recordings, &mut states)?;
+    for (recording, state) in recordings.iter().zip(&mut states) {
+        for live in &recording.live {
+            state[recording.graph.info(live.variable)?.range.start] = live.schedule.at(step) as f32;
+        }
     }
-    let settings = job.settings;
-    let evaluator = Evaluator::recorded(
-        &job.sandbox,
-        &job.eval_env,
-        &recording,
-        key(&settings),
-        settings.eval.episodes,
-        exploring,
-    )?;
-    Ok(Player { evaluator, settings, checkpoint: Some((state, step)) })
+    let (world, lineup) = (&job.eval_env, &job.eval_lineup());
+    let setup = Setup { world, lineup, recordings: &recordings, key: key(&job.settings), exploring };
+    let evaluator = Evaluator::new(&job.sandbox, &setup, job.settings.eval.episodes)?;
+    Ok(Player { evaluator, settings: job.settings, weights: Weights::of(states, step), step: Some(step) })
 }
 
 fn scripted(config: &Config, registry: &Registry, exploring: bool) -> Result<Player> {
     let mut resolver = Resolver::new(config, registry)?;
     let ((_, world), policy) = (resolver.worlds()?, resolver.scripted_policy()?);
+    let lineup = Lineup::scripted(&world.spec, &policy).against(resolver.eval_opponent(&world.spec)?.as_ref());
     let Resolver { settings, sandbox, .. } = resolver;
-    let evaluator = Evaluator::scripted(&sandbox, &world, &policy, key(&settings), settings.eval.episodes, exploring)?;
-    Ok(Player { evaluator, settings, checkpoint: None })
+    let setup = Setup { world: &world, lineup: &lineup, recordings: &[], key: key(&settings), exploring };
+    let evaluator = Evaluator::new(&sandbox, &setup, settings.eval.episodes)?;
+    Ok(Player { evaluator, settings, weights: Weights::of(Vec::new(), 0), step: None })
 }

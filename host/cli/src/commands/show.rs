@@ -1,6 +1,7 @@
 //! `show`.
 
 use std::path::Path;
+use std::sync::Arc;
 
 use sandlot_sandbox::{Error, Kind, Limits, OptionSpec, Part, Plugin, Result, Spec};
 use serde_json::json;
@@ -37,7 +38,7 @@ pub fn run(Show { name, overrides }: &Show, registry: &Registry, json: bool) -> 
     if json {
         let mut shown = json!(plugin.description);
         (shown["sha256"], shown["imports"]) = (json!(plugin.hash), json!(plugin.imports()));
-        shown["spec"] = spec.map(|spec| spec.json).unwrap_or_default();
+        shown["spec"] = spec.map(|spec| spec.json.clone()).unwrap_or_default();
         return print(shown);
     }
     let about = &plugin.description;
@@ -45,15 +46,19 @@ pub fn run(Show { name, overrides }: &Show, registry: &Registry, json: bool) -> 
     section("Abilities", (!about.abilities.is_empty()).then(|| about.abilities.join(", ")))?;
     section("Options", about.options.iter().map(describe_option))?;
     if let Some(spec) = spec {
-        section("Observation", spec.observation.iter().map(describe_part))?;
-        section("Action", spec.action.iter().map(describe_part))?;
-        section("Metrics", spec.metrics)?;
+        for group in spec.groups() {
+            let whose = if spec.is_game() { format!(" of the group `{}`", group.name) } else { String::new() };
+            section(&format!("Teams{whose}"), spec.is_game().then(|| format!("{:?}", group.teams)))?;
+            section(&format!("Observation{whose}"), group.spec.observation.iter().map(describe_part))?;
+            section(&format!("Action{whose}"), group.spec.action.iter().map(describe_part))?;
+        }
+        section("Metrics", sandlot_train::metric_names(&spec))?;
     }
     section("Imports", plugin.imports())
 }
 
 /// An environment's spec, unless that needs options that have not been set.
-fn spec(plugin: &Plugin, name: &str, assignments: &[String], registry: &Registry) -> Result<Option<Spec>> {
+fn spec(plugin: &Plugin, name: &str, assignments: &[String], registry: &Registry) -> Result<Option<Arc<Spec>>> {
     let is_env = plugin.description.kind == Kind::Environment;
     if assignments.is_empty() && (!is_env || plugin.description.options.iter().any(|option| option.default.is_null())) {
         return Ok(None);
@@ -63,7 +68,7 @@ fn spec(plugin: &Plugin, name: &str, assignments: &[String], registry: &Registry
     config.set(assignments)?;
     Config::check_flags(assignments, "show", if is_env { &["env", "preprocess", "limits"] } else { &[] })?;
     let worlds = Resolver::new(&config, registry)?.worlds();
-    Ok(Some(Spec::clone(&worlds.map_err(|error| config.locate(error))?.0.spec)))
+    Ok(Some(worlds.map_err(|error| config.locate(error))?.0.spec))
 }
 
 fn section(title: &str, lines: impl IntoIterator<Item = String>) -> Outcome {

@@ -2,8 +2,7 @@
 
 use std::path::Path;
 
-use sandlot_sandbox::{Environments, Error, Part, Result, ScriptedPolicy, Space};
-use sandlot_tensor::Dtype;
+use sandlot_sandbox::{Asked, Environments, Error, Group, Result, Results, ScriptedPolicy};
 use sandlot_tensor::random::Key;
 use serde_json::{Value, json};
 
@@ -11,17 +10,25 @@ use crate::args::Trace;
 use crate::config::{Config, Resolver, read_text};
 use crate::console::print;
 use crate::registry::Registry;
+use crate::values::{action_from_json, short, to_json};
 use crate::{Exit, Outcome};
 
 const DEFAULT_STEPS: u64 = 100;
 
-/// One row of each part.
-type Action = Vec<Vec<u8>>;
-
-enum Actions {
-    Random(Box<ScriptedPolicy>, Key),
+enum Source {
+    /// For each group.
+    Random(Vec<ScriptedPolicy>, Key),
     /// Each with its place in the file.
-    Given(std::vec::IntoIter<(String, Action)>),
+    Given(Vec<(String, Value)>),
+}
+
+struct Tracer {
+    environments: Environments,
+    groups: Vec<Group>,
+    is_game: bool,
+    source: Source,
+    /// For each group, a column for each part.
+    actions: Vec<Vec<Vec<u8>>>,
 }
 
 pub fn run(args: &Trace, registry: &Registry) -> Outcome {
@@ -32,131 +39,143 @@ pub fn run(args: &Trace, registry: &Registry) -> Outcome {
     let mut resolver = Resolver::new(&config, registry)?;
     let (world, _) = resolver.worlds().map_err(|error| config.locate(error))?;
     // The episodes that the first environment of a run with this seed has.
-    let (spec, key) = (&world.spec, Key::new(args.seed).named("train"));
-    let (mut actions, steps) = match &args.actions {
+    let (spec, groups, key) = (&world.spec, world.spec.groups(), Key::new(args.seed).named("train"));
+    let (source, steps) = match &args.actions {
         Some(path) => {
-            let given = read_actions(path, &spec.action)?;
-            let steps = args.steps.unwrap_or(given.len() as u64);
-            if steps > given.len() as u64 {
-                return Err(Error::new(format!(
-                    "{} has {} actions, too few for {steps} steps",
-                    path.display(),
-                    given.len()
-                ))
-                .into());
+            let given = read_lines(path)?;
+            for (place, value) in given.iter().filter(|_| !spec.is_game()) {
+                action_from_json(&spec.action, value).map_err(|error| error.at(place))?;
             }
-            (Actions::Given(given.into_iter()), steps)
+            let (count, steps) = (given.len(), args.steps.unwrap_or(given.len() as u64));
+            if steps > count as u64 {
+                return Err(
+                    Error::new(format!("{} has {count} actions, too few for {steps} steps", path.display())).into()
+                );
+            }
+            (Source::Given(given), steps)
         }
         None => {
             let random = resolver.scripted_policy()?;
-            let policy = ScriptedPolicy::open(&resolver.sandbox, &random, spec, 1.0)?;
-            (Actions::Random(Box::new(policy), key.named("actions")), args.steps.unwrap_or(DEFAULT_STEPS))
+            let open =
+                |group: &Group| ScriptedPolicy::open(&resolver.sandbox, &random, &group.spec, group.teams.len(), 1.0);
+            let policies = groups.iter().map(open).collect::<Result<_>>()?;
+            (Source::Random(policies, key.named("actions")), args.steps.unwrap_or(DEFAULT_STEPS))
         }
     };
     let mut environments = Environments::open(&resolver.sandbox, &world.choice, spec, key.named("episodes"), 0..1)?;
     environments.reset(&[0]).map_err(Exit::Failed)?;
-
-    let mut take_step = |step: u64| {
-        environments.advance(step)?;
-        let action = actions.next(&environments, &spec.action, step)?;
-        let observation = to_json(&spec.observation, |part| environments.results().observation(part).to_vec());
-        environments.step(|part| &action[part])?;
-        let results = environments.results();
-        let next = |part: usize| {
-            let mut row = results.observation(part).to_vec();
-            results.next_observation(part, &mut row);
-            row
-        };
-        Result::Ok(json!({
-            "obs": observation,
-            "action": to_json(&spec.action, |part| action[part].clone()),
-            "reward": results.rewards().map(|reward| short(reward.into())).next(),
-            "next_obs": to_json(&spec.observation, next),
-            "terminated": results.terminated() == [1],
-            "truncated": results.truncated() == [1],
-        }))
-    };
+    let columns =
+        |group: &Group| group.spec.action.iter().map(|part| vec![0; part.row_bytes() * group.teams.len()]).collect();
+    let actions = groups.iter().map(columns).collect();
+    let mut tracer = Tracer { environments, groups, is_game: spec.is_game(), source, actions };
     (0..steps).try_for_each(|step| {
-        print(take_step(step).map_err(|error| Exit::Failed(error.during(format_args!("at step {}", step + 1))))?)
+        print(tracer.step(step).map_err(|error| Exit::Failed(error.during(format_args!("at step {}", step + 1))))?)
     })
 }
 
-impl Actions {
-    fn next(&mut self, environments: &Environments, parts: &[Part], step: u64) -> Result<Action> {
-        let (place, action) = match self {
-            Self::Random(policy, key) => return policy.act(environments, key.at(step)),
-            Self::Given(actions) => actions.next().expect("there is one for each step"),
+impl Tracer {
+    fn step(&mut self, step: u64) -> Result<Value> {
+        self.environments.advance(step)?;
+        self.choose(step)?;
+        let seen = |group: &Group, results: &Results, row, next| {
+            to_json(&group.spec.observation, |part| results.observation_row(part, row, next))
         };
-        for (index, (part, row)) in parts.iter().zip(&action).enumerate() {
-            if environments.results().mask(index).is_some_and(|mask| part.first_forbidden(row, mask).is_some()) {
-                return Err(Error::new(format!("the action `{}` is masked", part.name)).at(place));
+        let observation =
+            self.each(|_, group, results, row| results.has_turn(row).then(|| seen(group, results, row, false)));
+        let action = self.each(|index, Group { spec, .. }, results, row| {
+            let own = |part: usize| {
+                &self.actions[index][part][row * spec.action[part].row_bytes()..][..spec.action[part].row_bytes()]
+            };
+            results.has_turn(row).then(|| to_json(&spec.action, own))
+        });
+        let columns: Vec<_> = self.actions.iter().flatten().collect();
+        self.environments.step(|part| columns[part])?;
+
+        let mut line = json!({
+            "obs": observation,
+            "action": action,
+            "reward": self.each(|_, _, results, row| Some(short(results.reward(row).into()))),
+            "next_obs": self.each(|_, group, results, row| {
+                (results.has_turn(row) || results.ended().contains(&row)).then(|| seen(group, results, row, true))
+            }),
+            "terminated": self.each(|_, _, results, row| Some((results.terminated()[row] == 1).into())),
+            "truncated": self.each(|_, _, results, row| Some((results.truncated()[row] == 1).into())),
+        });
+        if self.is_game {
+            line["over"] = (!self.environments.results().ended().is_empty()).into();
+        }
+        Ok(line)
+    }
+
+    /// The only agent's value; or in a game, an object with that of each agent that has one.
+    fn each(&self, value: impl Fn(usize, &Group, &Results, usize) -> Option<Value>) -> Value {
+        let rows = self
+            .groups
+            .iter()
+            .enumerate()
+            .flat_map(|(index, group)| (0..group.teams.len()).map(move |row| (index, group, row)));
+        let mut values = rows.filter_map(|(index, group, row)| {
+            Some((format!("{}.{row}", group.name), value(index, group, self.environments.results().group(index), row)?))
+        });
+        if self.is_game { values.collect() } else { values.next().unwrap_or_default().1 }
+    }
+
+    fn choose(&mut self, step: u64) -> Result<()> {
+        let on_turn = self.each(|_, _, results, row| results.has_turn(row).then_some(Value::Null));
+        for (index, (group, columns)) in self.groups.iter().zip(&mut self.actions).enumerate() {
+            let results = self.environments.results().group(index);
+            let rows = (0..group.teams.len()).filter(|&row| results.has_turn(row));
+            match &mut self.source {
+                Source::Random(policies, key) => {
+                    let key = key.at(step).at(index as u64);
+                    let ask = |row| Asked { row, environment: 0, start: false, seed: key.at(row as u64).bits() };
+                    policies[index].act(results, &Vec::from_iter(rows.map(ask)), columns)?;
+                }
+                Source::Given(lines) => {
+                    let (place, line) = &lines[step as usize];
+                    for row in rows {
+                        let value = own_value(line, &format!("{}.{row}", group.name), &on_turn);
+                        value
+                            .and_then(|value| place_action(group, results, row, value, columns))
+                            .map_err(|error| error.at(place))?;
+                    }
+                }
             }
         }
-        Ok(action)
+        Ok(())
     }
 }
 
-/// An `f32` with no more digits than it needs.
-fn short(value: f64) -> Value {
-    (value as f32).to_string().parse::<f64>().map_or(Value::Null, Value::from)
+/// In a game a line is an object of the agents whose turn it is; if that is one, it may be just its action.
+fn own_value<'a>(line: &'a Value, agent: &str, on_turn: &Value) -> Result<&'a Value> {
+    let Some(agents) = on_turn.as_object() else { return Ok(line) };
+    match line.as_object().filter(|given| given.keys().any(|key| key.contains('.'))) {
+        None if agents.len() == 1 => Ok(line),
+        Some(given) if given.len() == agents.len() && given.contains_key(agent) => Ok(&given[agent]),
+        _ => Err(Error::new(format!(
+            "this step takes the actions of {}",
+            Vec::from_iter(agents.keys().cloned()).join(", ")
+        ))),
+    }
 }
 
-/// One part stands alone, and several are an object. A discrete part is a number, and any other a flat array.
-fn to_json(parts: &[Part], row: impl Fn(usize) -> Vec<u8>) -> Value {
-    let value = |(index, part): (usize, &Part)| {
-        let row = row(index);
-        let mut numbers =
-            part.numbers(&row).map(|x| if part.space.dtype() == Dtype::F32 { short(x) } else { (x as i64).into() });
-        if matches!(part.space, Space::Discrete { .. }) {
-            numbers.next().unwrap_or_default()
-        } else {
-            numbers.collect()
+fn place_action(group: &Group, results: &Results, row: usize, value: &Value, columns: &mut [Vec<u8>]) -> Result<()> {
+    for (index, (part, action)) in
+        group.spec.action.iter().zip(action_from_json(&group.spec.action, value)?).enumerate()
+    {
+        if let Some((_, problem)) = part.first_misstep(&action, results.mask_row(index, row, false)) {
+            return Err(Error::new(format!("the action `{}` {problem}", part.name)));
         }
-    };
-    match parts {
-        [part] => value((0, part)),
-        _ => parts.iter().enumerate().map(|entry| (entry.1.name.clone(), value(entry))).collect(),
+        columns[index][row * action.len()..][..action.len()].copy_from_slice(&action);
     }
+    Ok(())
 }
 
-fn read_actions(path: &Path, parts: &[Part]) -> Result<Vec<(String, Action)>> {
-    let text = read_text(path)?;
+fn read_lines(path: &Path) -> Result<Vec<(String, Value)>> {
     let read = |(number, line): (usize, &str)| {
         let place = format!("{}:{number}", path.display());
-        let value: Value = serde_json::from_str(line).map_err(|_| Error::new("this line is not JSON").at(&place))?;
-        let part = |part: &Part| {
-            let row = from_json(part, if parts.len() == 1 && !value.is_object() { &value } else { &value[&part.name] });
-            row.map_err(|problem| {
-                Error::new(format!("the action `{}` {problem}", part.name))
-                    .at(&place)
-                    .help(format!("it is {}", part.space))
-            })
-        };
-        if let Some(key) =
-            value.as_object().and_then(|given| given.keys().find(|key| parts.iter().all(|part| part.name != **key)))
-        {
-            return Err(Error::new(format!("the action has no part `{key}`")).at(place));
-        }
-        Ok((place.clone(), parts.iter().map(part).collect::<Result<_>>()?))
+        let value = serde_json::from_str(line).map_err(|_| Error::new("this line is not JSON").at(&place))?;
+        Ok((place, value))
     };
-    (1..).zip(text.lines()).filter(|(_, line)| !line.trim().is_empty()).map(read).collect()
-}
-
-/// A box is clamped to its bounds, as it is in training.
-fn from_json(part: &Part, value: &Value) -> std::result::Result<Vec<u8>, String> {
-    let items = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
-    let numbers: Option<Vec<_>> = items.iter().map(Value::as_f64).collect();
-    let numbers =
-        numbers.filter(|numbers| numbers.len() == part.width()).ok_or_else(|| format!("cannot be {value}"))?;
-    let mut row = Vec::new();
-    for (number, (low, high)) in numbers.into_iter().zip(part.space.bounds()) {
-        let number = if matches!(part.space, Space::Box { .. }) { number.clamp(low, high) } else { number };
-        match part.space.dtype() {
-            Dtype::F32 => row.extend((number as f32).to_le_bytes()),
-            _ if number.fract() != 0.0 => return Err(format!("takes whole numbers, not {number}")),
-            Dtype::I32 => row.extend((number as i32).to_le_bytes()),
-            Dtype::U8 => row.push(number as u8),
-        }
-    }
-    part.first_fault(&row).map_or(Ok(row), |(_, problem)| Err(problem))
+    (1..).zip(read_text(path)?.lines()).filter(|(_, line)| !line.trim().is_empty()).map(read).collect()
 }

@@ -3,8 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use sandlot_sandbox::Result;
-use sandlot_tensor::Team;
-use sandlot_train::{Checkpoints, Ending, Job, RunFolder, Summary, Trainer};
+
+use sandlot_train::{Checkpoints, Ending, Job, RunFolder, Stage, Summary, Trainer};
 use serde_json::json;
 use tracing::info;
 
@@ -12,7 +12,7 @@ use super::checkpoint_of;
 use crate::args::{Resume, Train};
 use crate::config::{Config, Resolved, Spelling};
 use crate::console::{brief, print, score};
-use crate::device::{Wanted, cores};
+use crate::device;
 use crate::progress::Meter;
 use crate::registry::Registry;
 use crate::signals::Signals;
@@ -46,7 +46,11 @@ pub fn train(args: &Train, registry: &Registry, json: bool) -> Outcome {
 pub fn resume(args: &Resume, registry: &Registry, json: bool) -> Outcome {
     let (path, which) = checkpoint_of(&args.run)?;
     // The networks and what they are shown must stay as every checkpoint of the run has them.
-    Config::check_flags(&args.overrides.set, "resume", &["run", "env", "algorithm", "eval", "checkpoint", "limits"])?;
+    Config::check_flags(
+        &args.overrides.set,
+        "resume",
+        &["run", "env", "algorithm", "agents", "self_play", "pipeline", "eval", "checkpoint", "limits"],
+    )?;
     let mut config = Config::of_run(&path)?;
     config.set(&args.overrides.set)?;
     config.flag("run.steps", args.steps.as_deref())?;
@@ -84,20 +88,22 @@ struct Run {
 
 impl Run {
     fn prepare(job: Job) -> Result<Self> {
-        let settings = &job.settings.run;
-        let team = Team::new(if settings.threads == 0 { cores() } else { settings.threads });
-        let (device, name) = Wanted::parse(&settings.device)?.open(&team)?;
-        Ok(Self { trainer: Trainer::new(job.clone(), team, &device, &name)?, job, device: name })
+        let hardware = device::open(&job.settings.run)?;
+        let actors = hardware.actors.as_ref().map(|gpu| format!("; actors on {}", gpu.info.name)).unwrap_or_default();
+        Ok(Self { trainer: Trainer::new(job.clone(), &hardware)?, job, device: hardware.name + &actors })
     }
 
     fn go(mut self, folder: &RunFolder, signals: &Signals, first: u64, json: bool) -> Outcome {
-        let Job { settings, env, policies, algorithm, .. } = &self.job;
+        let Job { settings, env, trainees, algorithm, .. } = &self.job;
         self.job.choices().try_for_each(|choice| folder.store_plugin(&choice.plugin)).map_err(Exit::Failed)?;
         folder
             .write(RunFolder::CONFIG, Resolved(&self.job, Spelling::Stored).to_string().as_bytes())
             .map_err(Exit::Failed)?;
-        let [algorithm, policy, env] =
-            [algorithm, &policies.default, &env.choice].map(|choice| &choice.plugin.description.name);
+        let [algorithm, env] = [algorithm, &env.choice].map(|choice| &choice.plugin.description.name);
+        let policy = Vec::from_iter(
+            trainees.iter().map(|own| own.prefix.clone() + &own.policies.default.plugin.description.name),
+        )
+        .join(", ");
         info!("device: {}", self.device);
         info!(
             "training {policy} ({} parameters) with {algorithm} on {} x {env}",
@@ -140,9 +146,15 @@ fn describe(summary: &Summary, job: &Job, folder: &Path) {
     };
     let (rate, mean_return) = (brief(summary.steps as f64 / seconds), score(progress.mean_return()));
     info!("{why} at step {} after {seconds:.2} s ({rate} steps/s); training return {mean_return}", progress.step);
-    let shares: Vec<_> =
-        summary.stages.iter().map(|(stage, time)| format!("{stage} {:.0}%", 100.0 * time / seconds)).collect();
-    info!("time: {}", shares.join(", "));
+    let shares = Stage::ALL.map(|stage| format!("{} {:.0}%", stage.name(), 100.0 * summary.busy[stage] / seconds));
+    info!("busy: {}; bottleneck: {}", shares.join(", "), summary.bottleneck.map_or("none", Stage::worker));
+    if let Some(flow) = progress.flow {
+        let [sampled, trained, dropped, replayed, reused] =
+            [flow.sampled, flow.trained, flow.dropped, flow.replayed, flow.reused].map(|steps| brief(steps as f64));
+        info!(
+            "steps: {sampled} sampled, of which {trained} trained and {dropped} dropped; {replayed} replayed, {reused} reused"
+        );
+    }
     if let Some(found) = &summary.evaluation {
         let best = progress
             .best
@@ -163,8 +175,7 @@ fn report(summary: &Summary, folder: &Path, json: bool) -> Outcome {
         return Ok(());
     }
     let Summary { progress, seconds, .. } = summary;
-    print(json!({
-        "run": folder.to_string_lossy(),
+    let mut shown = json!({ "run": folder.to_string_lossy(),
         "steps": progress.step,
         "seconds": seconds,
         "steps_per_second": if summary.steps == 0 { 0.0 } else { summary.steps as f64 / seconds },
@@ -177,5 +188,10 @@ fn report(summary: &Summary, folder: &Path, json: bool) -> Outcome {
         "eval_return": summary.evaluation.as_ref().map(|found| found.mean_return),
         "best_step": progress.best.map(|best| best.step),
         "best_score": progress.best.map(|best| best.score),
-    }))
+        "bottleneck": summary.bottleneck.map(Stage::worker),
+    });
+    for (name, steps) in json!(progress.flow).as_object().into_iter().flatten() {
+        shown[format!("{name}_steps")] = steps.clone();
+    }
+    print(shown)
 }

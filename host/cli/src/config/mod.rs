@@ -1,5 +1,7 @@
 //! From files and flags to a job. Every key is either used or refused.
 
+mod agents;
+mod owner;
 mod resolve;
 mod settings;
 mod text;
@@ -11,7 +13,8 @@ use std::path::Path;
 use sandlot_sandbox::{Error, Result, same_name};
 use sandlot_train::{Job, RunFolder, read_file};
 
-pub(crate) use self::resolve::{Resolver, describe_need};
+pub(crate) use self::owner::describe_need;
+pub(crate) use self::resolve::Resolver;
 pub(crate) use self::text::read_text;
 use self::tree::{Content, Origin, Table};
 pub(crate) use self::write::{Resolved, Spelling};

@@ -6,19 +6,33 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use sandlot_sandbox::{
-    Choice, Error, Kind, Limits, OptionSpec, OptionType, Part, Plugin, Policies, Result, Sandbox, same_name,
+    Choice, Error, Kind, Limits, OptionType, Part, Plugin, Policies, Result, Sandbox, Spec, same_name,
 };
-use sandlot_train::{Job, RunFolder, Settings, World};
+use sandlot_train::{Job, Lineup, PipelineSettings, RunFolder, Settings, World, metric_names};
+use serde::de::DeserializeOwned;
 use serde_json::{Map, Value, json};
 
+use super::owner::Owner;
 use super::tree::{Node, Origin, Table};
 use super::{Config, settings};
 use crate::console::did_you_mean;
-use crate::device::Wanted;
+use crate::device;
 use crate::registry::Registry;
 
-const SECTIONS: [&str; 9] =
-    ["run", "env", "preprocess", "policy", "algorithm", "networks", "eval", "checkpoint", "limits"];
+const SECTIONS: [&str; 12] = [
+    "run",
+    "env",
+    "preprocess",
+    "policy",
+    "algorithm",
+    "networks",
+    "agents",
+    "self_play",
+    "pipeline",
+    "eval",
+    "checkpoint",
+    "limits",
+];
 /// The least height and width that the default `cnn` can take.
 const MIN_IMAGE: usize = 36;
 const DEFAULT_ALGORITHM: &str = "ppo";
@@ -28,12 +42,12 @@ const MAX_DEPTH: usize = 8;
 pub struct Resolver<'a> {
     registry: &'a Registry,
     /// What has not been used yet.
-    rest: Table,
+    pub(super) rest: Table,
     eval_env: Table,
+    pub(super) eval_opponent: Option<Node>,
     /// The abilities that the environment and the policies need, once they are known.
     needs: Vec<&'static str>,
-    /// What `mlp` gives way to as a default, once the environment is known.
-    default_policy: &'static str,
+
     pub settings: Settings,
     pub sandbox: Sandbox,
 }
@@ -46,11 +60,12 @@ impl<'a> Resolver<'a> {
             return Err(unknown_section(node));
         }
         let (mut values, mut eval_env, mut stored_limits) = (Map::new(), Table::default(), Vec::new());
+        let mut eval_opponent = None;
         for (section, options) in settings::tables() {
             let mut table = rest.take_table(section)?;
             match section {
                 "eval" => {
-                    eval_env = table.take_table("env")?;
+                    (eval_env, eval_opponent) = (table.take_table("env")?, table.take("opponent")?);
                     read_numeric_goal(&mut table)?;
                 }
                 "limits" => {
@@ -63,18 +78,17 @@ impl<'a> Resolver<'a> {
                 }
                 _ => {}
             }
-            let owner = Owner { title: format!("in `[{section}]`"), noun: "key", listed: String::new(), needs: &[] };
-            values.insert(section.into(), owner.values(table, &options)?.into());
+            values.insert(section.into(), Owner::host(section, &[]).values(table, &options)?.into());
         }
         let settings: Settings =
             serde_json::from_value(values.into()).map_err(|error| Error::new(error.to_string()))?;
-        Wanted::parse(&settings.run.device)?;
+        device::check(&settings.run)?;
         Ok(Self {
             registry,
             rest,
             eval_env,
             needs: Vec::new(),
-            default_policy: "mlp",
+            eval_opponent,
             sandbox: registry.sandbox(granted_limits(settings.limits, &stored_limits)),
             settings,
         })
@@ -88,20 +102,62 @@ impl<'a> Resolver<'a> {
             return Err(Error::new("`eval.stop_at` needs evaluations, but `eval.every` is 0").key("eval.stop_at"));
         }
         let (policy, algorithm) = (self.rest.take_table("policy")?, self.rest.take_table("algorithm")?);
-        self.default_policy = if env.spec.observation.iter().any(is_image) { "cnn" } else { "mlp" };
-        let default_policy = Some(self.default_policy);
-        let default = self.choose(policy.clone(), "policy", Kind::NetworkPolicy, default_policy)?;
-        let (mut overrides, mut networks) = (BTreeMap::new(), self.rest.take_table("networks")?);
+        let networks = self.rest.take_table("networks")?;
+        let policies = self.policies(&policy, "policy", &networks, &env.spec.groups()[0].spec)?;
+        let cast = self.cast(&env.spec, &policy, &policies, &networks)?;
+        let mut all = cast.trainees.iter().flat_map(|trainee| trainee.policies.all());
+        self.needs = cast.trainees.iter().flat_map(|trainee| trainee.spec.needs()).collect();
+        self.needs.extend(all.any(|policy| policy.plugin.description.can("recurrent")).then_some("recurrent"));
+        drop(all);
+        let algorithm = self.choose(algorithm, "algorithm", Kind::Algorithm, Some(DEFAULT_ALGORITHM))?;
+
+        self.settings.pipeline = self.pipeline(algorithm.plugin.description.can("asynchronous"))?;
+        self.settings.self_play = self.table("self_play", cast.plays_past().then_some("self-play").as_slice())?;
+        let lineup = Lineup::new(&env.spec, cast.castings, self.settings.self_play.map_or(0.0, |own| own.share));
+        let (eval_opponent, Self { sandbox, settings, .. }) = (self.eval_opponent(&env.spec)?, self);
+        Ok(Job {
+            sandbox,
+            settings,
+            env,
+            eval_env,
+            policies,
+            trainees: cast.trainees,
+            lineup,
+            eval_opponent,
+            algorithm,
+        })
+    }
+
+    /// A policy's table for these spaces, and each `[networks.NAME]` laid over it.
+    pub(super) fn policies(&self, table: &Table, section: &str, networks: &Table, spec: &Spec) -> Result<Policies> {
+        let fallback = Some(if spec.observation.iter().any(is_image) { "cnn" } else { "mlp" });
+        let default = self.choose_within(table.clone(), section, Kind::NetworkPolicy, fallback, fallback)?;
+        let (mut overrides, mut networks) = (BTreeMap::new(), networks.clone());
         while let Some(name) = networks.0.first().map(|node| node.key.to_ascii_lowercase()) {
-            let table = self.overlay(&policy, &default, networks.take_table(&name)?)?;
-            let choice = self.choose(table, &format!("networks.{name}"), Kind::NetworkPolicy, default_policy)?;
+            let own = self.overlay(table, &default, networks.take_table(&name)?)?;
+            let choice =
+                self.choose_within(own, &format!("networks.{name}"), Kind::NetworkPolicy, fallback, fallback)?;
             overrides.insert(name, choice);
         }
-        let policies = Policies { default, overrides };
-        self.needs
-            .extend(policies.all().any(|policy| policy.plugin.description.can("recurrent")).then_some("recurrent"));
-        let algorithm = self.choose(algorithm, "algorithm", Kind::Algorithm, Some(DEFAULT_ALGORITHM))?;
-        Ok(Job { sandbox: self.sandbox, settings: self.settings, env, eval_env, policies, algorithm })
+        Ok(Policies { default, overrides })
+    }
+
+    fn pipeline(&mut self, asynchronous: bool) -> Result<Option<PipelineSettings>> {
+        let given = self
+            .rest
+            .get("pipeline")
+            .and_then(|node| node.clone().into_table().ok()?.get("overlap")?.value(false).as_bool());
+        let mode = if given.unwrap_or(self.settings.run.threads != 1) { "overlap" } else { "in-turn" };
+        self.table("pipeline", &if asynchronous { vec!["asynchronous", mode] } else { Vec::new() })
+    }
+
+    /// One of the host's tables that applies only if there are `needs`.
+    fn table<T: DeserializeOwned>(&mut self, section: &str, needs: &[&str]) -> Result<Option<T>> {
+        let options =
+            settings::optional_tables().into_iter().filter(|(name, _)| *name == section).flat_map(|(_, all)| all);
+        let values = Owner::host(section, needs).values(self.rest.take_table(section)?, &Vec::from_iter(options))?;
+        let read = || serde_json::from_value(values.into()).map_err(|error| Error::new(error.to_string()));
+        (!needs.is_empty()).then(read).transpose()
     }
 
     /// The environment to train in, and the one to evaluate in.
@@ -120,11 +176,11 @@ impl<'a> Resolver<'a> {
                 self.choose(table, "eval.env", Kind::Environment, None)?,
                 self.settings.preprocess,
             )?;
-            if (&eval_env.spec.observation, &eval_env.spec.action) != (&env.spec.observation, &env.spec.action) {
+            if !eval_env.spec.has_spaces_of(&env.spec) {
                 return Err(Error::new("`[eval.env]` changes the environment's spaces").key("eval.env"));
             }
         }
-        self.needs = env.spec.needs();
+        self.needs = env.spec.groups().iter().flat_map(|group| group.spec.needs()).collect();
         Ok((env, eval_env))
     }
 
@@ -135,7 +191,7 @@ impl<'a> Resolver<'a> {
     }
 
     /// A table of overrides, with the options of `base` that it leaves out, unless it names another plugin.
-    fn overlay(&self, base: &Table, chosen: &Choice, overrides: Table) -> Result<Table> {
+    pub(super) fn overlay(&self, base: &Table, chosen: &Choice, overrides: Table) -> Result<Table> {
         let named = overrides.get("plugin").map(|node| self.load(node)).transpose()?;
         let mut table =
             if named.is_none_or(|plugin| plugin.hash == chosen.plugin.hash) { base.clone() } else { Table::default() };
@@ -143,7 +199,19 @@ impl<'a> Resolver<'a> {
         Ok(table)
     }
 
-    fn choose(&self, mut table: Table, section: &str, kind: Kind, default: Option<&str>) -> Result<Choice> {
+    pub(super) fn choose(&self, table: Table, section: &str, kind: Kind, default: Option<&str>) -> Result<Choice> {
+        self.choose_within(table, section, kind, default, None)
+    }
+
+    /// `network` is what `mlp` gives way to, as the default of a sub-network.
+    fn choose_within(
+        &self,
+        mut table: Table,
+        section: &str,
+        kind: Kind,
+        default: Option<&str>,
+        network: Option<&str>,
+    ) -> Result<Choice> {
         let named = table.take("plugin")?;
         let plugin = match (&named, default) {
             (Some(node), _) => self.load(node)?,
@@ -184,13 +252,11 @@ impl<'a> Resolver<'a> {
             }
             // A plugin's default may name only a built-in, never one of the user's files.
             let default = option.default.as_str().filter(|name| self.registry.builtins.plugin(name).is_some());
-            let default = default.map(|name| if name == "mlp" { self.default_policy } else { name });
-            let own = match table.take(&option.name)? {
-                // `encoder = "cnn"` is short for a table with that plugin alone.
-                Some(node) if node.value(false).is_string() => Table(vec![Node { key: "plugin".into(), ..node }]),
-                node => node.map_or(Ok(Table::default()), Node::into_table)?,
-            };
-            choice.networks.insert(option.name.clone(), self.choose(own, &inner, Kind::NetworkPolicy, default)?);
+            let default = default.map(|name| network.filter(|_| name == "mlp").unwrap_or(name));
+            let own = table.take(&option.name)?.map_or(Ok(Table::default()), Node::into_plugin_table)?;
+            choice
+                .networks
+                .insert(option.name.clone(), self.choose_within(own, &inner, Kind::NetworkPolicy, default, network)?);
         }
         let shown =
             named.filter(|node| node.origin.is_user()).and_then(|node| node.value(true).as_str().map(String::from));
@@ -226,65 +292,8 @@ impl<'a> Resolver<'a> {
     }
 }
 
-/// Whose options a table holds, as errors put it.
-struct Owner<'a> {
-    title: String,
-    noun: &'static str,
-    /// Where to find them listed. If empty, the error lists them itself.
-    listed: String,
-    needs: &'a [&'a str],
-}
-
-impl Owner<'_> {
-    /// The value of each option that applies.
-    fn values(&self, mut table: Table, options: &[OptionSpec]) -> Result<Map<String, Value>> {
-        let Self { title, noun, .. } = self;
-        if let Some(node) = table.0.iter().find(|node| !options.iter().any(|option| same_name(&option.name, &node.key)))
-        {
-            let names: Vec<_> = options.iter().map(|option| option.name.as_str()).collect();
-            let hint = did_you_mean(&node.key, names.iter().copied());
-            let in_full = self.listed.is_empty() || hint.is_empty() && !names.is_empty();
-            let help =
-                hint + &if in_full { format!("its {noun}s are {}", names.join(", ")) } else { self.listed.clone() };
-            return Err(Error::new(format!("unknown {noun} `{}` {title}", node.key)).at(&node.place).help(help));
-        }
-        let mut values = Map::new();
-        for option in options.iter().filter(|option| option.kind != OptionType::Network) {
-            let name = &option.name;
-            let unmet = option.only_if.as_deref().filter(|need| !self.needs.contains(need));
-            let value = match (table.take(name)?, unmet) {
-                (None, Some(_)) => continue,
-                (Some(node), Some(_)) if matches!(*node.origin, Origin::Recipe) => continue,
-                (None, None) => option.default_for(self.needs).clone(),
-                (Some(node), Some(need)) => {
-                    let message =
-                        format!("the {noun} `{name}` {title} does not apply: it is only for {}", describe_need(need));
-                    return Err(Error::new(message).at(node.place).help("remove it"));
-                }
-                (Some(node), None) => {
-                    let checked = option.check(&node.value(option.kind == OptionType::String));
-                    checked.map_err(|problem| {
-                        Error::new(format!("the {noun} `{name}` {title} {problem}")).at(node.place)
-                    })?
-                }
-            };
-            values.insert(name.clone(), value);
-        }
-        Ok(values)
-    }
-}
-
 fn is_image(part: &Part) -> bool {
     matches!(part.space.dims()[..], [height, width, _] if height.min(width) >= MIN_IMAGE)
-}
-
-/// What calls for an ability, in words.
-pub fn describe_need(ability: &str) -> String {
-    match ability {
-        "recurrent" => "recurrent policies".into(),
-        "masks" => "masked actions".into(),
-        _ => format!("{ability} actions"),
-    }
 }
 
 fn a(kind: Kind) -> String {
@@ -294,6 +303,7 @@ fn a(kind: Kind) -> String {
 fn unknown_section(node: &Node) -> Error {
     let home = settings::tables()
         .into_iter()
+        .chain(settings::optional_tables())
         .find(|(_, options)| options.iter().any(|option| same_name(&option.name, &node.key)));
     let help = match home {
         Some((section, _)) => format!("did you mean `{section}.{}`?", node.key),
@@ -329,7 +339,8 @@ fn granted_limits(asked: Limits, stored: &[String]) -> Limits {
 }
 
 fn find_metric(name: &str, env: &World) -> Result<String> {
-    let names: Vec<_> = ["return", "length"].into_iter().chain(env.spec.metrics.iter().map(String::as_str)).collect();
+    let own = metric_names(&env.spec);
+    let names: Vec<_> = ["return", "length"].into_iter().chain(own.iter().map(String::as_str)).collect();
     let unknown = || {
         Error::new(format!("there is no metric `{name}`"))
             .key("eval.metric")

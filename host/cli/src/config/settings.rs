@@ -1,6 +1,6 @@
 //! The host's own tables, declared as plugins declare their options.
 
-use sandlot_sandbox::OptionType::{Float, Int, String};
+use sandlot_sandbox::OptionType::{Bool, Float, Int, Network, String};
 use sandlot_sandbox::{Limits, OptionSpec, OptionType};
 use serde_json::Value;
 
@@ -18,6 +18,8 @@ pub fn tables() -> [(&'static str, Vec<OptionSpec>); 5] {
         number("envs", Int, 16, 1.0, 1e6),
         number("seed", Int, 1, 0.0, ANY),
         OptionSpec::new("device", String, "auto"),
+        number("device_mb", Int, 0, 0.0, ANY),
+        OptionSpec::new("actor_device", String, "cpu"),
         number("threads", Int, 0, 0.0, 1024.0),
         number("log_every", Int, 2048, 0.0, ANY),
     ];
@@ -27,6 +29,7 @@ pub fn tables() -> [(&'static str, Vec<OptionSpec>); 5] {
         OptionSpec::new("metric", String, "return"),
         OptionSpec { choices: vec!["max".into(), "min".into()], ..OptionSpec::new("goal", String, "max") },
         OptionSpec::new("stop_at", Float, Value::Null),
+        OptionSpec::new("opponent", Network, Value::Null),
         number("max_length", Int, 100_000, 1.0, 1e12),
     ];
     let checkpoint = vec![
@@ -45,12 +48,35 @@ pub fn tables() -> [(&'static str, Vec<OptionSpec>); 5] {
     [("run", run), ("preprocess", preprocess), ("eval", eval), ("checkpoint", checkpoint), ("limits", limits)]
 }
 
+/// The tables that apply only to some jobs.
+pub fn optional_tables() -> [(&'static str, Vec<OptionSpec>); 2] {
+    let only_if = |need: &'static str| move |option| OptionSpec { only_if: Some(need.into()), ..option };
+    let always = [
+        OptionSpec { default_if: [("in-turn".into(), false.into())].into(), ..OptionSpec::new("overlap", Bool, true) },
+        number("broadcast_every", Int, 1, 1.0, ANY),
+        number("max_lag", Int, Value::Null, 0.0, ANY),
+    ];
+    let with_threads = [
+        number("actors", Int, 0, 0.0, 1024.0),
+        number("loaders", Int, 1, 1.0, 64.0),
+        number("queue", Int, 2, 1.0, 1024.0),
+        OptionSpec { choices: vec!["block".into(), "drop".into()], ..OptionSpec::new("when_full", String, "block") },
+    ];
+    let pipeline = always.map(only_if("asynchronous")).into_iter().chain(with_threads.map(only_if("overlap")));
+    let self_play = [
+        number("every", Int, 100_000, 1.0, ANY),
+        number("keep", Int, 10, 1.0, 1000.0),
+        number("share", Float, 0.5, 0.0, 1.0),
+    ];
+    [("pipeline", pipeline.collect()), ("self_play", self_play.map(only_if("self-play")).into())]
+}
+
 #[cfg(test)]
 mod tests {
     #[test]
     fn the_manual_gives_every_key_with_its_default() {
         let manual = include_str!("../../../../docs/config.md");
-        for (table, options) in super::tables() {
+        for (table, options) in super::tables().into_iter().chain(super::optional_tables()) {
             for option in options {
                 let start = format!("| `{table}.{}` | ", option.name);
                 let row = manual.lines().find_map(|line| line.strip_prefix(&start)).expect(&start);

@@ -164,6 +164,15 @@ impl Node {
         }
     }
 
+    /// `encoder = "cnn"` is short for a table with that plugin alone.
+    pub fn into_plugin_table(self) -> Result<Table> {
+        if self.value(false).is_string() {
+            Ok(Table(vec![Self { key: "plugin".into(), ..self }]))
+        } else {
+            self.into_table()
+        }
+    }
+
     /// Its value. Where text is wanted, what was typed without quotes is text.
     pub fn value(&self, text_wanted: bool) -> Value {
         match &self.content {

@@ -3,8 +3,10 @@
 use std::fmt;
 
 use sandlot_sandbox::Choice;
-use sandlot_train::{Job, RunFolder};
+use sandlot_train::{Job, Player, RunFolder};
 use serde_json::{Map, Value, json};
+
+use super::agents::PAST;
 
 /// How plugins are named.
 #[derive(Clone, Copy)]
@@ -39,12 +41,27 @@ impl Resolved<'_> {
         let mut tables = Vec::new();
         let Value::Object(settings) = json!(job.settings) else { return tables };
         for (section, values) in settings {
-            tables.push((section, String::new(), values.as_object().cloned().unwrap_or_default()));
+            let Value::Object(mut values) = values else { continue };
+            if values.get("overlap") == Some(&false.into()) {
+                values.retain(|key, _| !["actors", "loaders", "queue", "when_full"].contains(&key.as_str()));
+            }
+            tables.push((section, String::new(), values));
         }
-        tables.splice(
-            1..1,
-            [&job.env.choice].into_iter().chain(job.policies.all()).chain([&job.algorithm]).map(of_plugin),
-        );
+        let own = job.trainees.iter().map(|trainee| &trainee.policies.default).filter(|own| own.section != "policy");
+        let choices = [&job.env.choice].into_iter().chain(job.policies.all()).chain(own.flat_map(Choice::all));
+        let choices = choices.chain([&job.algorithm]).chain(job.lineup.scripts());
+        let pasts = job.env.spec.groups().into_iter().zip(&job.lineup.castings).filter_map(|(group, casting)| {
+            let past = || {
+                (
+                    format!("agents.{}.opponent", group.name),
+                    String::new(),
+                    Map::from_iter([("plugin".into(), PAST.into())]),
+                )
+            };
+            matches!(casting.opponent, Some(Player::Past(_))).then(past)
+        });
+        tables.splice(1..1, choices.map(of_plugin).chain(pasts));
+        tables.extend(job.eval_opponent.iter().map(of_plugin));
 
         // Only what differs, so that a later change to `[env]` reaches evaluation too.
         let (env, mut eval_env) = (of_plugin(&job.env.choice).2, of_plugin(&job.eval_env.choice));

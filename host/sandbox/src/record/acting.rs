@@ -7,7 +7,7 @@ use crate::bindings::imports::acting;
 use crate::error::ensure;
 use crate::instance::Host;
 use crate::options::check_name;
-use crate::spec::Space;
+use crate::space::Space;
 
 impl acting::Host for Host {
     fn get_program(&mut self) -> Answer<u32> {

@@ -29,6 +29,8 @@ pub struct Columns {
     pub last_reward: Column,
     /// `chance`: in replay, how much likelier the window was to be drawn than under a uniform draw.
     pub chance: Column,
+    /// `valid`: in a game, 0 in the rows that pad an agent's steps.
+    pub valid: Option<Column>,
     /// Each `state.NAME`, and the `carry.NAME` that it becomes.
     pub states: Vec<(Column, Column)>,
 }
@@ -66,6 +68,7 @@ impl Columns {
             start: graph.declare("start", Dtype::U8, &[])?,
             last_reward: graph.declare("last_reward", Dtype::F32, &[])?,
             chance: graph.declare("chance", Dtype::F32, &[])?,
+            valid: spec.in_game.then(|| graph.declare("valid", Dtype::U8, &[])).transpose()?,
             states: Vec::new(),
         })
     }

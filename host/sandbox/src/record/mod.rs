@@ -15,11 +15,12 @@ use sandlot_tensor::{Distribution, Graph, Program, Tensor, Variable, View};
 use wasmtime::Store;
 
 use self::networks::Network;
-use crate::algorithm::{Data, Policies, Recording};
+use crate::algorithm::{Policies, Recording};
 use crate::bindings::imports::types::Failure;
 use crate::choice::{Choice, Schedule};
 use crate::error::{Error, Result};
 use crate::instance::{Host, Instance};
+use crate::plan::Data;
 use crate::runtime::Sandbox;
 use crate::spec::Spec;
 
@@ -96,7 +97,7 @@ impl Recorder {
         self.check_overrides(&title)?;
         self.check_acting().map_err(|problem| Error::new(problem).during(&title))?;
         let Self { spec, graph, acting, columns, live, .. } = self;
-        Ok(Recording { title, spec, graph: Arc::new(graph), acting, columns, live, data })
+        Ok(Recording { title, prefix: String::new(), spec, graph: Arc::new(graph), acting, columns, live, data })
     }
 
     fn caller(&self) -> &Caller {

@@ -12,7 +12,8 @@ use wasmtime::component::{Linker, WasmList, WasmStr};
 use crate::bindings::interface;
 use crate::error::ensure;
 use crate::instance::{Host, fault};
-use crate::spec::{Spec, all_finite};
+use crate::space::all_finite;
+use crate::spec::{Group, Spec};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum Role {
@@ -22,6 +23,8 @@ enum Role {
     Reward,
     /// `terminated` or `truncated`. It is all zeros if it is not delivered.
     Flag,
+    /// In a game: 1 for each agent that acts in the next step.
+    Turn,
     Final(usize),
     /// It is all ones if it is not delivered.
     FinalMask(usize),
@@ -51,6 +54,8 @@ const TRUNCATED: usize = 2;
 const OBSERVATIONS: usize = 3;
 
 /// The outcome of the last reset or step of some environments, a row for each.
+///
+/// In a game it says only which episodes ended. Each [group](Results::group) has the rest, with a row for each agent.
 #[derive(Debug)]
 pub struct Results {
     spec: Arc<Spec>,
@@ -59,6 +64,10 @@ pub struct Results {
     ended: Vec<usize>,
     /// The rows of the instance that is being called.
     window: Range<usize>,
+    /// What the names of its columns start with, and its rows for each environment.
+    prefix: String,
+    agents: usize,
+    groups: Vec<Results>,
 }
 
 impl Results {
@@ -82,7 +91,55 @@ impl Results {
             add(format!("mask.{}", part.name), Role::Mask(index), part.mask_width());
             add(format!("final_mask.{}", part.name), Role::FinalMask(index), part.mask_width());
         }
-        Self { spec, columns, ended: Vec::new(), window: 0..0 }
+        if spec.in_game {
+            add("turn".into(), Role::Turn, 1);
+        }
+        let of_group = |Group { name, teams, spec }: &Group| Self {
+            prefix: format!("{name}/"),
+            agents: teams.len(),
+            ..Self::new(spec.clone(), count * teams.len())
+        };
+        let groups = spec.groups.iter().map(of_group).collect();
+        Self { spec, columns, ended: Vec::new(), window: 0..0, prefix: String::new(), agents: 1, groups }
+    }
+
+    /// Those of the agents in one of [`Spec::groups`].
+    pub fn group(&self, group: usize) -> &Self {
+        self.groups.get(group).unwrap_or(self)
+    }
+
+    /// Whether a row acts in the next step. If not, its observation and its masks mean nothing.
+    pub fn has_turn(&self, row: usize) -> bool {
+        !self.spec.in_game || self.columns[self.columns.len() - 1].data[row] == 1
+    }
+
+    /// A part of one row's observation: as it is now, or, if `next`, as its step truly led to.
+    pub fn observation_row(&self, part: usize, row: usize, next: bool) -> &[u8] {
+        self.row(Role::Observation(part), next.then_some(Role::Final(part)), row)
+    }
+
+    /// See [`Results::observation_row`]. It is empty for a part that has no mask.
+    pub fn mask_row(&self, part: usize, row: usize, next: bool) -> &[u8] {
+        self.row(Role::Mask(part), next.then_some(Role::FinalMask(part)), row)
+    }
+
+    fn row(&self, now: Role, last: Option<Role>, row: usize) -> &[u8] {
+        let (role, row) =
+            last.and_then(|last| Some((last, self.ended.binary_search(&row).ok()?))).unwrap_or((now, row));
+        let column = self.columns.iter().find(|column| column.role == role);
+        column.map_or(&[], |column| &column.data[row * column.row_bytes..][..column.row_bytes])
+    }
+
+    /// One row's reward.
+    pub fn reward(&self, row: usize) -> f32 {
+        floats(&self.reward_bytes()[row * 4..]).next().unwrap_or_default()
+    }
+
+    /// The columns that say what is shown now, in a game's groups.
+    pub(crate) fn shown(&mut self) -> impl Iterator<Item = &mut Vec<u8>> {
+        let columns = self.groups.iter_mut().flat_map(|group| &mut group.columns);
+        let shown = columns.filter(|column| matches!(column.role, Role::Observation(_) | Role::Mask(_) | Role::Turn));
+        shown.map(|column| &mut column.data)
     }
 
     /// A part of what each environment shows now. After an episode's end, that is the next one's start.
@@ -148,7 +205,9 @@ impl Results {
     }
 
     /// Prepares for a call to the instance that has these rows. Instances are called in order.
-    pub(crate) fn begin(&mut self, window: Range<usize>) {
+    pub(crate) fn begin(&mut self, slots: Range<usize>) {
+        self.groups.iter_mut().for_each(|group| group.begin(slots.clone()));
+        let window = slots.start * self.agents..slots.end * self.agents;
         for column in &mut self.columns {
             column.delivered = None;
             if column.role == Role::Flag {
@@ -162,12 +221,16 @@ impl Results {
     }
 
     fn put(&mut self, name: &str, bytes: &[u8]) -> Result<(), String> {
-        let column = self.columns.iter_mut().find(|column| column.name == name);
+        if let Some(group) = self.groups.iter_mut().find(|group| name.starts_with(&group.prefix)) {
+            return group.put(name, bytes);
+        }
+        let column = self.columns.iter_mut().find(|column| column.name == name[self.prefix.len()..]);
         let column = column.ok_or_else(|| format!("it delivered `{name}`, which its spec does not call for"))?;
         ensure!(column.delivered.replace(bytes.len()).is_none(), "it delivered `{name}` twice");
         let (rows, row_bytes) = (self.window.len(), column.row_bytes);
         let fits = bytes.len() == rows * row_bytes || column.packed() && bytes.len() < rows * row_bytes;
-        ensure!(fits, "`{name}` has {} bytes, where {rows} environments need {row_bytes} each", bytes.len());
+        let noun = if self.spec.in_game { "agents" } else { "environments" };
+        ensure!(fits, "`{name}` has {} bytes, where {rows} {noun} need {row_bytes} each", bytes.len());
         if column.packed() {
             column.data.extend_from_slice(bytes);
         } else {
@@ -178,6 +241,7 @@ impl Results {
 
     /// Checks what the call delivered. Messages number the first row `first`.
     pub(crate) fn finish(&mut self, stepped: bool, first: usize) -> Result<(), String> {
+        self.groups.iter_mut().try_for_each(|group| group.finish(stepped, first))?;
         let (window, earlier) = (self.window.clone(), self.ended.len());
         if self.columns[TERMINATED].delivered.is_some() || self.columns[TRUNCATED].delivered.is_some() {
             let (terminated, truncated) = (&self.columns[TERMINATED].data, &self.columns[TRUNCATED].data);
@@ -191,10 +255,11 @@ impl Results {
             column.data.resize(self.ended.len() * column.row_bytes, 1);
         }
         for column in &self.columns {
-            let Column { name, row_bytes, delivered, .. } = column;
+            let Column { row_bytes, delivered, .. } = column;
+            let name = format_args!("{}{}", self.prefix, column.name);
             let rows = if column.packed() { earlier..self.ended.len() } else { window.clone() };
             let optional = matches!(column.role, Role::Flag | Role::FinalMask(_))
-                || column.role == Role::Reward && !stepped
+                || column.role == Role::Reward && (!stepped || self.spec.is_game())
                 || rows.is_empty();
             let Some(delivered) = *delivered else {
                 ensure!(optional, "it did not deliver `{name}`");
@@ -205,16 +270,17 @@ impl Results {
                 delivered == count * row_bytes,
                 "`{name}` has {delivered} bytes, where {count} ended episodes need {row_bytes} each"
             );
-            if let Some((row, problem)) = self.first_fault(column, &column.data[rows.start * row_bytes..][..delivered])
+            if let Some((row, problem)) =
+                self.first_fault(column, &column.data[rows.start * row_bytes..][..delivered], rows.start)
             {
                 let row = if column.packed() { self.ended[rows.start + row] } else { rows.start + row };
-                return Err(format!("in environment {}, `{name}` {problem}", first + row));
+                return Err(format!("in environment {}, `{name}` {problem}", first + row / self.agents));
             }
         }
         Ok(())
     }
 
-    fn first_fault(&self, column: &Column, rows: &[u8]) -> Option<(usize, String)> {
+    fn first_fault(&self, column: &Column, rows: &[u8], start: usize) -> Option<(usize, String)> {
         let not_a_flag = || {
             let (index, value) = rows.iter().enumerate().find(|(_, value)| **value > 1)?;
             Some((index / column.row_bytes, format!("is {value}, not 0 or 1")))
@@ -225,13 +291,14 @@ impl Results {
                 floats(rows).enumerate().find(|(_, x)| !x.is_finite()).map(|(row, x)| (row, format!("is {x}")))
             }
             Role::Reward | Role::Metric => None,
-            Role::Flag | Role::FinalMask(_) => not_a_flag(),
+            Role::Flag | Role::Turn | Role::FinalMask(_) => not_a_flag(),
             Role::Mask(part) => not_a_flag().or_else(|| {
                 let groups = self.spec.action[part].space.groups();
                 let empty = |mut mask: &[u8]| {
                     groups.iter().any(|&size| mask.split_off(..size).is_none_or(|group| !group.contains(&1)))
                 };
-                Some((rows.chunks_exact(column.row_bytes).position(empty)?, "allows no action".into()))
+                let mut masks = rows.chunks_exact(column.row_bytes).zip(start..);
+                Some((masks.position(|(mask, row)| self.has_turn(row) && empty(mask))?, "allows no action".into()))
             }),
         }
     }

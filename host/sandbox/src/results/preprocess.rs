@@ -7,7 +7,8 @@ use serde_json::{Value, json};
 
 use super::{OBSERVATIONS, REWARD, Results, Role, TERMINATED, TRUNCATED};
 use crate::error::{Error, Result};
-use crate::spec::{Part, Space, Spec};
+use crate::space::{Part, Space};
+use crate::spec::Spec;
 
 /// The config's `[preprocess]`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -23,6 +24,9 @@ impl Preprocess {
     pub fn apply(self, raw: Arc<Spec>) -> Result<Arc<Spec>> {
         if (self.frame_stack, self.action_repeat) == (1, 1) {
             return Ok(raw);
+        }
+        if raw.is_game() {
+            return Err(Error::new("a game of several agents cannot be preprocessed").key("preprocess"));
         }
         if self.action_repeat > 1 && raw.masked().next().is_some() {
             let message = "masked actions cannot be repeated, since a step may forbid them";

@@ -18,13 +18,14 @@ pub(super) struct Node {
 /// Operands always come before their users.
 pub(super) struct Flat {
     pub size: Size,
+    whole: Size,
     pub nodes: Vec<Node>,
     known: HashMap<Node, Id>,
 }
 
 impl Flat {
-    pub fn new(size: Size) -> Self {
-        Self { size, nodes: Vec::new(), known: HashMap::new() }
+    pub fn new(size: Size, whole: Size) -> Self {
+        Self { size, whole, nodes: Vec::new(), known: HashMap::new() }
     }
 
     pub fn add(&mut self, op: Op, args: &[Id], lead: Lead, width: usize) -> Id {
@@ -102,7 +103,7 @@ impl Flat {
             Op::Mark(_) | Op::Unary(Unary::Copy) => None,
             Op::Unary(function) => Some(function.apply(a)),
             Op::Binary(function) => Some(function.apply(a, self.value(node.args[1])?)),
-            Op::Total(Fold::Sum) => Some(a * self.size.rows(self.nodes[node.args[0]].lead) as f32),
+            Op::Total(Fold::Sum) => Some(a * self.whole.rows(self.nodes[node.args[0]].lead) as f32),
             _ => node.op.is_view().then_some(a),
         }
     }

@@ -14,6 +14,8 @@ use crate::table::Column;
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Setting {
     pub size: Size,
+    /// That of the whole minibatch, of which this plan may see a share.
+    pub whole: Size,
     pub exploring: bool,
     /// The column that tells real rows from padding, if there can be padding.
     pub valid: Option<Column>,
@@ -35,7 +37,7 @@ pub(super) fn specialise(graph: &Graph, program: Program, setting: Setting) -> R
         effects,
         setting,
         marked: differentiated.collect(),
-        flat: Flat::new(setting.size),
+        flat: Flat::new(setting.size, setting.whole),
         lowered: vec![Id::MAX; graph.nodes.len()],
         scanned: HashMap::new(),
         gradients: HashMap::new(),

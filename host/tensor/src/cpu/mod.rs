@@ -25,6 +25,7 @@ use crate::engine::{Backend, Minibatch};
 use crate::error::{Result, within};
 use crate::graph::Graph;
 use crate::op::{Fold, Op};
+use crate::staged::Staged;
 use crate::table::{Column, Table};
 
 /// Rows are padded to this many, which is a whole number of vectors on every instruction set.
@@ -138,7 +139,12 @@ impl Backend for CpuBackend {
         Ok(())
     }
 
-    fn upload(&mut self, _: &mut Table, _: &[Column]) -> Result<()> {
+    fn upload(&mut self, _: &Table, _: &[Column]) -> Result<()> {
+        Ok(())
+    }
+
+    fn load(&mut self, staged: &Staged, table: &mut Table) -> Result<()> {
+        table.paste(&staged.table, 0);
         Ok(())
     }
 

@@ -1,12 +1,15 @@
 //! Finding and opening wgpu devices.
 
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
+use super::Budget;
 use crate::error::{Error, Result};
 
 /// Offsets into a page are 32 bits, and count words.
 const MAX_PAGE_BYTES: u64 = 1 << 31;
 const MAX_PAGES: u32 = 32;
+pub(super) const DEADLINE: Duration = Duration::from_secs(600);
 
 /// One adapter, as `sandlot devices` lists it.
 #[derive(Debug, Clone)]
@@ -38,6 +41,8 @@ pub struct Gpu {
     pub info: AdapterInfo,
     /// Its limits. They can be lowered, to see small work split as large work would be.
     pub limits: GpuLimits,
+    /// What its buffers are charged to. At first there is no bound.
+    pub budget: Arc<Budget>,
     pub(super) device: wgpu::Device,
     pub(super) queue: wgpu::Queue,
     fault: Arc<OnceLock<String>>,
@@ -93,13 +98,38 @@ impl Gpu {
         let fault = Arc::new(OnceLock::new());
         let (on_error, on_loss) = (fault.clone(), fault.clone());
         device.on_uncaptured_error(Arc::new(move |error| _ = on_error.set(error.to_string())));
-        device.set_device_lost_callback(move |_, reason| _ = on_loss.set(format!("the device was lost: {reason}")));
-        Ok(Self { info, limits, device, queue, fault })
+        device.set_device_lost_callback(move |_, reason| {
+            _ = on_loss.set(format!("the device was lost: {reason}").trim_end_matches([':', ' ']).into());
+        });
+        Ok(Self { info, limits, budget: Budget::new(usize::MAX), device, queue, fault })
+    }
+
+    /// Loses the device, as a driver's reset would.
+    pub fn lose(&self) {
+        self.device.destroy();
+        _ = self.device.poll(wgpu::PollType::Wait { submission_index: None, timeout: Some(DEADLINE) });
+    }
+
+    /// Submits some commands, after all that has been written to the queue.
+    pub(super) fn submit(&self, commands: Option<wgpu::CommandBuffer>) -> Result<wgpu::SubmissionIndex> {
+        let index = self.queue.submit(commands);
+        self.check()?;
+        index.ok_or_else(|| self.error("the device refused a submit"))
+    }
+
+    pub(super) fn wait(&self, index: wgpu::SubmissionIndex) -> Result<()> {
+        let waited = self.device.poll(wgpu::PollType::Wait { submission_index: Some(index), timeout: Some(DEADLINE) });
+        self.check()?;
+        waited.map(drop).map_err(|error| self.error(error))
+    }
+
+    pub(super) fn fault(&self) -> Option<&String> {
+        self.fault.get()
     }
 
     /// Fails if the device has reported an error, at any time.
     pub(super) fn check(&self) -> Result<()> {
-        self.fault.get().map_or(Ok(()), |fault| Err(self.error(fault)))
+        self.fault().map_or(Ok(()), |fault| Err(self.error(fault)))
     }
 
     pub(super) fn error(&self, problem: impl std::fmt::Display) -> Error {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::adapter::GpuLimits;
 use super::fused;
-use crate::compile::{BufferId, Place, Plan, Segment, Step};
+use crate::compile::{BufferId, Phase, Place, Plan, Segment, Step};
 use crate::error::{Result, within};
 use crate::op::{Axis, Fold, Op, Product, Window};
 use crate::table::Dtype;
@@ -108,14 +108,19 @@ pub(super) struct Launcher<'a> {
 }
 
 impl Launcher<'_> {
-    pub fn launches(&self) -> Result<Vec<Launch>> {
-        let mut launches = Vec::new();
-        for step in self.plan.steps() {
-            match step {
-                Step::Fused(kernel) => launches.push(fused::launch(self, kernel)),
-                Step::Single { op, args, out } => launches.extend(self.single(op, args, *out)?),
+    /// Those of each phase, and last those of the assignments.
+    pub fn launches(&self) -> Result<Vec<Vec<Launch>>> {
+        let of_phase = |phase: &Phase| {
+            let mut launches = Vec::new();
+            for step in &phase.steps {
+                match step {
+                    Step::Fused(kernel) => launches.push(fused::launch(self, kernel)),
+                    Step::Single { op, args, out } => launches.extend(self.single(op, args, *out)?),
+                }
             }
-        }
+            Ok(launches)
+        };
+        let mut launches = self.plan.phases.iter().map(of_phase).collect::<Result<Vec<_>>>()?;
         let commits = self.plan.commits.iter().map(|&(source, target_start)| Segment {
             source,
             source_stride: 0,
@@ -124,8 +129,8 @@ impl Launcher<'_> {
             len: self.plan.buffers[source].width,
             count: 1,
         });
-        launches.extend(self.copy(commits, self.state));
-        for launch in &launches {
+        launches.push(self.copy(commits, self.state));
+        for launch in launches.iter().flatten() {
             within(launch.arguments.len(), ARGUMENT_WORDS, || self.subject("the number of one kernel's operands"))?;
             within(launch.workgroups, self.limits.workgroups.pow(2), || {
                 self.subject("the number of one kernel's workgroups")

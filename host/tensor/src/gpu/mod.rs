@@ -5,37 +5,48 @@
 
 mod adapter;
 mod fused;
+mod group;
 mod heap;
 mod launch;
+mod memory;
+mod parked;
 mod pipelines;
 
 use std::ops::Range;
 use std::sync::{Arc, mpsc};
-use std::time::Duration;
 
 pub use adapter::{AdapterInfo, Gpu, GpuLimits, adapters};
+pub(crate) use group::GpuGroup;
+pub use memory::Budget;
+pub(crate) use parked::Parked;
 use wgpu::BufferUsages as Usage;
 
+use self::adapter::DEADLINE;
 use self::heap::Heap;
+use self::memory::Buffer;
 use self::pipelines::{MINIBATCH_SLOTS, Pipelines, SLOT_BYTES};
-use crate::compile::{Place, Plan};
+use crate::compile::{BufferId, Place, Plan};
 use crate::engine::{Backend, Minibatch};
 use crate::error::Result;
 use crate::graph::Graph;
+use crate::staged::Staged;
 use crate::table::{Column, Table};
 
 /// The arithmetic in one submit: about 100 ms of a modest integrated GPU.
 const SUBMIT_WORK: usize = 10_000_000_000;
 /// What a dispatch costs however small it is, in the same unit.
 const DISPATCH_WORK: usize = 2_000_000;
-const DEADLINE: Duration = Duration::from_secs(600);
+
+/// The words of the staging buffer that are being mapped, and where the outcome arrives.
+type Mapping = (usize, mpsc::Receiver<std::result::Result<(), wgpu::BufferAsyncError>>);
 
 pub(crate) struct GpuBackend {
     gpu: Arc<Gpu>,
     heap: Heap,
-    pages: Vec<wgpu::Buffer>,
+    pages: Vec<Buffer>,
     pipelines: Pipelines,
-    staging: wgpu::Buffer,
+    staging: Buffer,
+    prefetched: Option<Mapping>,
     encoder: Option<wgpu::CommandEncoder>,
     /// The minibatches that the unsubmitted dispatches refer to.
     slots: Vec<[u32; SLOT_BYTES / 4]>,
@@ -46,22 +57,25 @@ pub(crate) struct GpuBackend {
 impl GpuBackend {
     pub fn new(gpu: Arc<Gpu>, graph: &Graph, plans: &[Plan], table: &Table) -> Result<Self> {
         let heap = Heap::new(graph, plans, table, gpu.limits)?;
-        let buffer = |words: usize, usage: Usage| {
-            gpu.device.create_buffer(&wgpu::BufferDescriptor {
-                label: None,
-                size: words as u64 * 4,
-                usage,
-                mapped_at_creation: false,
-            })
-        };
-        let pages: Vec<_> =
-            heap.pages.iter().map(|&words| buffer(words, Usage::STORAGE | Usage::COPY_SRC | Usage::COPY_DST)).collect();
+        let page = |&words: &usize| gpu.buffer(words, Usage::STORAGE | Usage::COPY_SRC | Usage::COPY_DST);
+        let pages = heap.pages.iter().map(page).collect::<Result<Vec<_>>>()?;
         let table_words: usize = table.columns().map(|(column, _)| table.values::<u8>(column).len().div_ceil(4)).sum();
-        let staging = buffer(graph.state_len().max(table_words.min(1 << 20)).max(1), Usage::MAP_READ | Usage::COPY_DST);
-        gpu.check()?;
+        let staged_words = graph.state_len().max(table_words.min(1 << 20)).max(1);
+        let staging = gpu.buffer(staged_words, Usage::MAP_READ | Usage::COPY_DST)?;
         let pipelines = Pipelines::new(&gpu, plans, table, &heap, &pages)?;
         gpu.check()?;
-        Ok(Self { gpu, heap, pages, pipelines, staging, encoder: None, slots: Vec::new(), work: 0, previous: None })
+        Ok(Self {
+            gpu,
+            heap,
+            pages,
+            pipelines,
+            staging,
+            prefetched: None,
+            encoder: None,
+            slots: Vec::new(),
+            work: 0,
+            previous: None,
+        })
     }
 
     fn encoder<'a>(gpu: &Gpu, encoder: &'a mut Option<wgpu::CommandEncoder>) -> &'a mut wgpu::CommandEncoder {
@@ -74,10 +88,9 @@ impl GpuBackend {
         let commands = encoder.finish();
         self.wait()?;
         self.gpu.queue.write_buffer(&self.pipelines.minibatches, 0, bytemuck::cast_slice(&self.slots));
-        self.previous = self.gpu.queue.submit([commands]);
+        self.previous = Some(self.gpu.submit(Some(commands))?);
         self.work = 0;
-        self.gpu.check()?;
-        self.previous.as_ref().map(drop).ok_or_else(|| self.gpu.error("the device refused a submit"))
+        Ok(())
     }
 
     fn submit_all(&mut self) -> Result<()> {
@@ -87,11 +100,7 @@ impl GpuBackend {
     }
 
     fn wait(&mut self) -> Result<()> {
-        let Some(index) = self.previous.take() else { return Ok(()) };
-        let waited =
-            self.gpu.device.poll(wgpu::PollType::Wait { submission_index: Some(index), timeout: Some(DEADLINE) });
-        self.gpu.check()?;
-        waited.map(drop).map_err(|error| self.gpu.error(error))
+        self.previous.take().map_or(Ok(()), |index| self.gpu.wait(index))
     }
 
     fn send(&mut self, place: Place, words: &[u32]) -> Result<()> {
@@ -106,44 +115,49 @@ impl GpuBackend {
         for (mut place, mut len) in runs {
             while len > 0 {
                 let part = len.min(room - staged);
-                let [from, to, size] = [place.offset, staged, part].map(|words| words as u64 * 4);
-                Self::encoder(&self.gpu, &mut self.encoder).copy_buffer_to_buffer(
-                    &self.pages[place.page],
-                    from,
-                    &self.staging,
-                    to,
-                    size,
-                );
+                self.stage(place, staged, part);
                 (place.offset, len, staged) = (place.offset + part, len - part, staged + part);
                 if staged == room {
-                    self.collect(std::mem::take(&mut staged), words)?;
+                    self.map(std::mem::take(&mut staged)).and_then(|mapping| self.collect(mapping, words))?;
                 }
             }
         }
-        self.collect(staged, words)
+        if staged == 0 { Ok(()) } else { self.map(staged).and_then(|mapping| self.collect(mapping, words)) }
     }
 
-    fn collect(&mut self, staged: usize, words: &mut impl FnMut(&[u32])) -> Result<()> {
-        if staged == 0 {
-            return Ok(());
-        }
+    fn stage(&mut self, place: Place, offset: usize, len: usize) {
+        let [from, to, size] = [place.offset, offset, len].map(|words| words as u64 * 4);
+        let encoder = Self::encoder(&self.gpu, &mut self.encoder);
+        encoder.copy_buffer_to_buffer(&self.pages[place.page], from, &self.staging, to, size);
+    }
+
+    fn map(&mut self, staged: usize) -> Result<Mapping> {
         self.submit_all()?;
-        let (range, (sender, mapped)) = (0..staged as u64 * 4, mpsc::sync_channel(1));
-        self.staging.map_async(wgpu::MapMode::Read, range.clone(), move |result| _ = sender.send(result));
+        let (sender, mapped) = mpsc::sync_channel(1);
+        self.staging.map_async(wgpu::MapMode::Read, 0..staged as u64 * 4, move |result| _ = sender.send(result));
+        Ok((staged, mapped))
+    }
+
+    fn collect(&mut self, (staged, mapped): Mapping, words: &mut impl FnMut(&[u32])) -> Result<()> {
         self.wait()?;
         mapped.recv_timeout(DEADLINE).map_err(|error| self.gpu.error(error))?.map_err(|error| self.gpu.error(error))?;
-        words(bytemuck::cast_slice(&self.staging.get_mapped_range(range).map_err(|error| self.gpu.error(error))?));
+        let view = self.staging.get_mapped_range(0..staged as u64 * 4).map_err(|error| self.gpu.error(error))?;
+        words(bytemuck::cast_slice(&view));
+        drop(view);
         self.staging.unmap();
         Ok(())
+    }
+
+    fn place(&self, plan: usize, buffer: BufferId) -> Place {
+        self.heap.plans[plan].0[buffer]
     }
 
     fn in_state(&self, offset: usize) -> Place {
         Place { offset: self.heap.state.offset + offset, ..self.heap.state }
     }
-}
 
-impl Backend for GpuBackend {
-    fn run(&mut self, plan: usize, minibatch: Minibatch, _: &mut Table) -> Result<()> {
+    /// Records some of a plan's phases.
+    fn dispatch(&mut self, plan: usize, phases: Range<usize>, minibatch: Minibatch) -> Result<()> {
         if self.slots.len() == MINIBATCH_SLOTS {
             self.submit_all()?;
         }
@@ -162,14 +176,18 @@ impl Backend for GpuBackend {
         ]);
         self.slots.push(slot);
 
-        let mut next = 0;
-        while next < self.dispatches(plan) {
+        let all = self.pipelines.plans[plan][phases.clone()].iter().map(Vec::len).sum();
+        let mut done = 0;
+        while done < all {
             let mut pass = Self::encoder(&self.gpu, &mut self.encoder).begin_compute_pass(&Default::default());
-            while let Some(dispatch) = self.pipelines.plans[plan].get(next).filter(|_| self.work < SUBMIT_WORK) {
+            for dispatch in self.pipelines.plans[plan][phases.clone()].iter().flatten().skip(done) {
                 pass.set_pipeline(&dispatch.pipeline);
                 pass.set_bind_group(0, &self.pipelines.bind_group, &[slot_offset, dispatch.arguments]);
                 pass.dispatch_workgroups(dispatch.workgroups[0], dispatch.workgroups[1], 1);
-                (next, self.work) = (next + 1, self.work + dispatch.work + DISPATCH_WORK);
+                (done, self.work) = (done + 1, self.work + dispatch.work + DISPATCH_WORK);
+                if self.work >= SUBMIT_WORK {
+                    break;
+                }
             }
             drop(pass);
             if self.work >= SUBMIT_WORK {
@@ -177,6 +195,12 @@ impl Backend for GpuBackend {
             }
         }
         Ok(())
+    }
+}
+
+impl Backend for GpuBackend {
+    fn run(&mut self, plan: usize, minibatch: Minibatch, _: &mut Table) -> Result<()> {
+        self.dispatch(plan, 0..self.pipelines.plans[plan].len(), minibatch)
     }
 
     fn read(&mut self, ranges: &[Range<usize>], values: &mut Vec<f32>) -> Result<()> {
@@ -189,26 +213,52 @@ impl Backend for GpuBackend {
         self.send(self.in_state(offset), bytemuck::cast_slice(values))
     }
 
-    fn upload(&mut self, table: &mut Table, columns: &[Column]) -> Result<()> {
+    fn upload(&mut self, table: &Table, columns: &[Column]) -> Result<()> {
         columns.iter().try_for_each(|&column| self.send(self.heap.columns[column.0], table.words(column)))
+    }
+
+    fn load(&mut self, staged: &Staged, _: &mut Table) -> Result<()> {
+        let own = staged.parked.iter().filter(|parked| Arc::ptr_eq(&parked.gpu, &self.gpu));
+        for (column, buffer) in own.flat_map(|parked| &parked.columns) {
+            let (place, encoder) = (self.heap.columns[column.0], Self::encoder(&self.gpu, &mut self.encoder));
+            encoder.copy_buffer_to_buffer(buffer, 0, &self.pages[place.page], place.offset as u64 * 4, buffer.size());
+        }
+        self.submit_all()
+    }
+
+    fn prefetch(&mut self, table: &Table, columns: &[Column]) -> Result<()> {
+        let lens = columns.iter().map(|&column| table.words(column).len());
+        if !(1..=self.staging.size() as usize / 4).contains(&lens.clone().sum()) {
+            return self.submit_all();
+        }
+        let staged = columns.iter().zip(lens).fold(0, |staged, (column, len)| {
+            self.stage(self.heap.columns[column.0], staged, len);
+            staged + len
+        });
+        self.prefetched = Some(self.map(staged)?);
+        Ok(())
     }
 
     fn download(&mut self, table: &mut Table, columns: &[Column]) -> Result<()> {
         let runs: Vec<_> =
             columns.iter().map(|&column| (self.heap.columns[column.0], table.words(column).len())).collect();
         let (mut index, mut filled) = (0, 0);
-        self.fetch(runs.into_iter(), &mut |mut words| {
+        let mut take = |mut words: &[u32]| {
             while !words.is_empty() {
-                let column = &mut table.words(columns[index])[filled..];
+                let column = &mut table.words_mut(columns[index])[filled..];
                 let len = column.len().min(words.len());
                 column[..len].copy_from_slice(&words[..len]);
                 (index, filled) = if len == column.len() { (index + 1, 0) } else { (index, filled + len) };
                 words = &words[len..];
             }
-        })
+        };
+        match self.prefetched.take() {
+            Some(mapping) => self.collect(mapping, &mut take),
+            None => self.fetch(runs.into_iter(), &mut take),
+        }
     }
 
     fn dispatches(&self, plan: usize) -> usize {
-        self.pipelines.plans[plan].len()
+        self.pipelines.plans[plan].iter().map(Vec::len).sum()
     }
 }

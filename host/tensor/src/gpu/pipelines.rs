@@ -3,11 +3,10 @@
 use std::collections::HashMap;
 use std::num::NonZeroU64;
 
-use wgpu::util::DeviceExt;
-
 use super::adapter::Gpu;
 use super::heap::Heap;
-use super::launch::{ARGUMENT_WORDS, Launcher};
+use super::launch::{ARGUMENT_WORDS, Launch, Launcher};
+use super::memory::Buffer;
 use crate::compile::Plan;
 use crate::error::Result;
 use crate::table::Table;
@@ -26,13 +25,15 @@ pub(super) struct Dispatch {
 }
 
 pub(super) struct Pipelines {
-    pub plans: Vec<Vec<Dispatch>>,
+    /// By plan, and then by phase.
+    pub plans: Vec<Vec<Vec<Dispatch>>>,
     pub bind_group: wgpu::BindGroup,
-    pub minibatches: wgpu::Buffer,
+    pub minibatches: Buffer,
+    _arguments: Buffer,
 }
 
 impl Pipelines {
-    pub fn new(gpu: &Gpu, plans: &[Plan], table: &Table, heap: &Heap, pages: &[wgpu::Buffer]) -> Result<Self> {
+    pub fn new(gpu: &Gpu, plans: &[Plan], table: &Table, heap: &Heap, pages: &[Buffer]) -> Result<Self> {
         let (device, formats) = (&gpu.device, table.formats());
         let bindings = bind_group_layout(device, pages.len());
         let layout = wgpu::PipelineLayoutDescriptor { bind_group_layouts: &[Some(&bindings)], ..Default::default() };
@@ -56,7 +57,7 @@ impl Pipelines {
                 state: heap.state,
                 parts: *parts,
             };
-            let launches = launcher.launches()?.into_iter().map(|launch| {
+            let mut dispatch = |launch: Launch| {
                 let pipeline = compiled
                     .entry(launch.source)
                     .or_insert_with_key(|source| compile(device, &layout, prelude.clone() + source));
@@ -66,27 +67,26 @@ impl Pipelines {
                 let lines = launch.workgroups.div_ceil(limits.workgroups);
                 let workgroups = [launch.workgroups.div_ceil(lines) as u32, lines as u32];
                 Dispatch { pipeline: pipeline.clone(), arguments: start as u32 * 4, workgroups, work: launch.work }
-            });
-            dispatches.push(launches.collect::<Vec<_>>());
+            };
+            let phases = launcher.launches()?.into_iter();
+            dispatches.push(phases.map(|launches| launches.into_iter().map(&mut dispatch).collect()).collect());
         }
         tracing::debug!(pipelines = compiled.len(), "compiled the shaders");
 
         arguments.resize(arguments.len() + ARGUMENT_WORDS, 0);
-        let uniform = |contents: &[u8]| {
-            let usage = wgpu::BufferUsages::UNIFORM | wgpu::BufferUsages::COPY_DST;
-            device.create_buffer_init(&wgpu::util::BufferInitDescriptor { label: None, contents, usage })
-        };
-        let (minibatches, arguments) =
-            (uniform(&vec![0; MINIBATCH_SLOTS * SLOT_BYTES]), uniform(bytemuck::cast_slice(&arguments)));
+        let uniform = |words| gpu.buffer(words, wgpu::BufferUsages::UNIFORM | wgpu::BufferUsages::COPY_DST);
+        let (words, minibatches) = (arguments, uniform(MINIBATCH_SLOTS * SLOT_BYTES / 4)?);
+        let arguments = uniform(words.len())?;
+        gpu.queue.write_buffer(&arguments, 0, bytemuck::cast_slice(&words));
         let windows = [(&minibatches, SLOT_BYTES), (&arguments, ARGUMENT_WORDS * 4)].map(|(buffer, size)| {
             wgpu::BindingResource::Buffer(wgpu::BufferBinding { buffer, offset: 0, size: NonZeroU64::new(size as u64) })
         });
-        let resources = windows.into_iter().chain(pages.iter().map(wgpu::Buffer::as_entire_binding));
+        let resources = windows.into_iter().chain(pages.iter().map(|page| page.as_entire_binding()));
         let entries: Vec<_> =
             resources.zip(0..).map(|(resource, binding)| wgpu::BindGroupEntry { binding, resource }).collect();
         let bind_group =
             device.create_bind_group(&wgpu::BindGroupDescriptor { label: None, layout: &bindings, entries: &entries });
-        Ok(Self { plans: dispatches, bind_group, minibatches })
+        Ok(Self { plans: dispatches, bind_group, minibatches, _arguments: arguments })
     }
 }
 

@@ -94,6 +94,11 @@ impl Graph {
         Ok(Column(self.columns.len() - 1))
     }
 
+    /// Every column.
+    pub fn columns(&self) -> impl Iterator<Item = Column> + use<> {
+        (0..self.columns.len()).map(Column)
+    }
+
     /// Looks a column up by its name.
     pub fn find_column(&self, name: &str) -> Option<Column> {
         self.columns.iter().position(|spec| spec.name == name).map(Column)

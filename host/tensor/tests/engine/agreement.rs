@@ -136,3 +136,16 @@ proptest! {
         assert_agree(&random_program(time, batch, &dims, &choices).unwrap(), &small);
     }
 }
+
+proptest! {
+    #![proptest_config(config(10))]
+
+    #[test]
+    fn several_devices_agree_too((time, batch, dims, choices) in programs(), lengths in prop::array::uniform7(0..5usize)) {
+        let mut rig = random_program(time, batch, &dims, &choices).unwrap();
+        let real = (0..time * batch).map(|row| f32::from(row / batch < lengths[row % batch % 7]));
+        rig.valid = Some(rig.column(&[], real.collect()).0);
+        let open = |_| std::sync::Arc::new(Gpu::open(0).unwrap());
+        assert_agree(&rig, &Device::Gpus((0..2 + time % 2).map(open).collect()));
+    }
+}

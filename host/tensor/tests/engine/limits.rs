@@ -87,3 +87,31 @@ fn a_graph_cannot_outgrow_its_limits() -> Result<()> {
     assert_eq!(error, "the number of operations in the graph is 11, past the limit of 10");
     Ok(())
 }
+
+#[test]
+fn buffers_are_charged_to_a_budget_for_as_long_as_they_live() {
+    let (rig, budget) = (layer(1000, 100), Budget::new(1_500_000));
+    let mut gpu = Gpu::open(0).unwrap();
+    gpu.budget = budget.clone();
+    let device = Device::Gpu(gpu.into());
+    let engine = rig.engine(&device).unwrap();
+    assert!(budget.used() > 800_000);
+    assert!(matches!(rig.engine(&device), Err(Error::OverBudget { budget: 1_500_000, .. })));
+    drop(engine);
+    assert_eq!(budget.used(), 0);
+}
+
+#[test]
+fn an_allocation_that_the_device_refuses_is_an_error() -> Result<()> {
+    let mut rig = Rig::new(View::Steps(1 << 20), 1, 1 << 20);
+    rig.graph = Graph::new(GraphLimits { nodes: 100, bytes: usize::MAX });
+    rig.program = rig.graph.program("test", View::Steps(1 << 20))?;
+    let x = rig.column(&[1], vec![0.0; 1 << 20]).1;
+    let g = &mut rig.graph;
+    let wide = call!(g, linear(x, constant(&[1, 1 << 22], vec![0.0; 1 << 22]), None));
+    let sum = total(g, wide)?;
+    rig.output(sum);
+    let error = rig.engine(&gpu_with(|limits| limits.page_bytes = 1 << 50)).err().unwrap().to_string();
+    assert!(error.starts_with("GPU ") && error.contains("cannot allocate"), "{error}");
+    Ok(())
+}

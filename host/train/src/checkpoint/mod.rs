@@ -11,12 +11,14 @@ use std::sync::Arc;
 pub(crate) use arrays::Arrays;
 use attachment::Attached;
 pub(crate) use attachment::{Attachment, Digest};
-use sandlot_sandbox::{Error, Result};
-use sandlot_tensor::{Graph, Role, VariableInfo};
+use sandlot_sandbox::{Error, Recording, Result};
+use sandlot_tensor::{Role, VariableInfo};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest as _, Sha256};
 pub use store::{Checkpoints, Which};
 pub(crate) use writer::Writer;
+
+use crate::pipeline::Flow;
 
 /// The best evaluation of a run.
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
@@ -48,6 +50,9 @@ pub struct Progress {
     pub scoring: String,
     /// The device that made the last update.
     pub device: String,
+    /// With an asynchronous algorithm: what has become of the steps.
+    #[serde(default)]
+    pub flow: Option<Flow>,
     /// The length of `metrics.jsonl`.
     pub metrics_bytes: u64,
 }
@@ -83,21 +88,27 @@ fn is_weight(variable: &VariableInfo) -> bool {
     matches!(variable.role, Role::Parameter | Role::Statistic)
 }
 
-fn progress_name(variable: &VariableInfo) -> String {
-    format!("variable.{}", variable.name)
+/// Each variable of each trainee, with the trainee's number and the variable's name in a checkpoint.
+fn variables(recordings: &[Arc<Recording>]) -> impl Iterator<Item = (usize, String, &VariableInfo)> {
+    recordings.iter().enumerate().flat_map(|(trainee, recording)| {
+        recording.graph.variables().iter().map(move |variable| {
+            let kind = if is_weight(variable) { "" } else { "variable." };
+            (trainee, format!("{kind}{}{}", recording.prefix, variable.name), variable)
+        })
+    })
 }
 
 impl Checkpoint {
-    /// Holds a graph's variables. Weights that are not finite are refused, so that no checkpoint is poisoned.
-    pub(crate) fn new(progress: Progress, graph: &Graph, values: &[f32]) -> Result<Self> {
+    /// Holds each trainee's variables. Weights that are not finite are refused, so that no checkpoint is poisoned.
+    pub(crate) fn new(progress: Progress, recordings: &[Arc<Recording>], states: &[Vec<f32>]) -> Result<Self> {
         let (mut weights, mut state) = (Arrays::default(), Arrays::default());
-        for variable in graph.variables() {
-            let values = &values[variable.range.clone()];
+        for (trainee, name, variable) in variables(recordings) {
+            let values = &states[trainee][variable.range.clone()];
             if is_weight(variable) {
-                check_finite(variable, values)?;
-                weights.insert(&variable.name, &variable.dims, values);
+                check_finite(&name, values)?;
+                weights.insert(&name, &variable.dims, values);
             } else if variable.role == Role::Progress {
-                state.insert(&progress_name(variable), &variable.dims, values);
+                state.insert(&name, &variable.dims, values);
             }
         }
         Ok(Self { progress, weights, state, attachments: Vec::new(), attached: Vec::new() })
@@ -108,47 +119,43 @@ impl Checkpoint {
         hex::encode(Sha256::digest(self.weights.encode()))
     }
 
-    /// Copies its weights into a graph's state. The graph must have just these.
-    pub fn load_weights(&self, graph: &Graph, values: &mut [f32]) -> Result<()> {
+    /// Copies its weights into each trainee's state. They must have just these.
+    pub fn load_weights(&self, recordings: &[Arc<Recording>], states: &mut [Vec<f32>]) -> Result<()> {
         let misfit = |problem: String| {
             let help = "the spaces, the networks and the normalisation must be those that it was trained with";
             Error::new(format!("the checkpoint does not fit: {problem}")).help(help)
         };
-        for variable in graph.variables().iter().filter(|variable| is_weight(variable)) {
-            let VariableInfo { name, dims, range, .. } = variable;
+        let mut unused = std::collections::BTreeSet::from_iter(self.weights.names());
+        for (trainee, name, variable) in variables(recordings).filter(|(.., variable)| is_weight(variable)) {
+            let (VariableInfo { dims, range, .. }, name) = (variable, &*name);
             let found = self.weights.shape(name).zip(self.weights.get::<f32>(name));
             let (shape, saved) = found.ok_or_else(|| misfit(format!("it has no `{name}`")))?;
             if shape != dims {
                 return Err(misfit(format!("its `{name}` is {shape:?}, not {dims:?}")));
             }
-            check_finite(variable, &saved)?;
-            values[range.clone()].copy_from_slice(&saved);
+            check_finite(name, &saved)?;
+            states[trainee][range.clone()].copy_from_slice(&saved);
+            unused.remove(name);
         }
-        let unused =
-            |name: &&str| graph.find_variable(name).is_none_or(|found| !graph.info(found).is_ok_and(is_weight));
-        self.weights
-            .names()
-            .find(unused)
-            .map_or(Ok(()), |name| Err(misfit(format!("nothing here uses its `{}`", name.escape_debug()))))
+        unused.first().map_or(Ok(()), |name| Err(misfit(format!("nothing here uses its `{}`", name.escape_debug()))))
     }
 
     /// Copies every variable that it has. One that a changed option has added keeps its first value.
-    pub fn load_variables(&self, graph: &Graph, values: &mut [f32]) -> Result<()> {
-        self.load_weights(graph, values)?;
-        for variable in graph.variables().iter().filter(|variable| variable.role == Role::Progress) {
-            if let Some(saved) =
-                self.state.get::<f32>(&progress_name(variable)).filter(|saved| saved.len() == variable.range.len())
-            {
-                values[variable.range.clone()].copy_from_slice(&saved);
+    pub fn load_variables(&self, recordings: &[Arc<Recording>], states: &mut [Vec<f32>]) -> Result<()> {
+        self.load_weights(recordings, states)?;
+        for (trainee, name, variable) in variables(recordings).filter(|(.., variable)| variable.role == Role::Progress)
+        {
+            if let Some(saved) = self.state.get::<f32>(&name).filter(|saved| saved.len() == variable.range.len()) {
+                states[trainee][variable.range.clone()].copy_from_slice(&saved);
             }
         }
         Ok(())
     }
 }
 
-fn check_finite(variable: &VariableInfo, values: &[f32]) -> Result<()> {
+fn check_finite(name: &str, values: &[f32]) -> Result<()> {
     if values.iter().all(|value| value.is_finite()) {
         return Ok(());
     }
-    Err(Error::new(format!("the weight `{}` is not finite", variable.name)))
+    Err(Error::new(format!("the weight `{name}` is not finite")))
 }

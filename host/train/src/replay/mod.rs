@@ -64,13 +64,10 @@ impl Replay {
         let held = (depth as u64).saturating_add(2 * block_len as u64).saturating_mul(envs as u64);
         let prioritised = plan.priority_exponent > 0.0;
         let needed = held.saturating_mul(schema.step_bytes() as u64 + if prioritised { 32 } else { 0 }) >> 20;
-        for (limit, whose) in
-            [(machine_memory() >> 20, "this machine has"), (job.sandbox.limits.replay_mb, "`limits.replay_mb` allows")]
-        {
-            if needed > limit {
-                let message = format!("a replay of {} steps needs {needed} MiB, and {whose} {limit}", plan.capacity);
-                return Err(refuse(message).help("make the replay or `run.envs` smaller"));
-            }
+        let (limit, whose) = room(job);
+        if needed > limit {
+            let message = format!("a replay of {} steps needs {needed} MiB, and {whose} {limit}", plan.capacity);
+            return Err(refuse(message).help("make the replay or `run.envs` smaller"));
         }
         Ok(Self {
             plan,
@@ -306,6 +303,11 @@ fn schema(Recording { graph, columns, spec, .. }: &Recording, read: &[Column]) -
         row_bytes: graph.column_spec(column).row_bytes(),
     };
     Schema { plain: flags.iter().chain(read.iter().filter(own)).map(plain).collect(), framed }
+}
+
+/// The MiB that a replay may take, and what sets that bound.
+pub(crate) fn room(job: &Job) -> (u64, &'static str) {
+    (machine_memory() >> 20, "this machine has").min((job.sandbox.limits.replay_mb, "`limits.replay_mb` allows"))
 }
 
 /// In bytes: the container's limit, if there is one.

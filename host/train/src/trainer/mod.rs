@@ -1,21 +1,26 @@
 //! Puts a run together, from nothing or from a checkpoint.
 
+mod rows;
 mod session;
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
-use sandlot_sandbox::Result;
-use sandlot_tensor::{Device, Team};
+use sandlot_sandbox::{Data, Error, Recording, Result};
+use sandlot_tensor::{Column, Device, Gpu, Role, Team};
 
 use self::session::Session;
+use crate::actor::Setup;
 use crate::checkpoint::{Checkpoint, Checkpoints, Progress};
 use crate::evaluator::{Evaluation, Evaluator};
 use crate::folder::RunFolder;
 use crate::job::Job;
 use crate::learner::Learner;
+use crate::pipeline::Pipeline;
 use crate::replay::SharedReplay;
-use crate::sampler::Sampler;
+use crate::sampler::{Sampler, Wanted};
+use crate::stages::{Busy, Stage};
+use crate::weights::{History, Weights};
 
 const ALGORITHM_STATE: &str = "algorithm";
 
@@ -42,7 +47,9 @@ pub struct Summary {
     /// Its time.
     pub seconds: f64,
     /// The part of that time in each stage.
-    pub stages: Vec<(&'static str, f64)>,
+    pub busy: Busy,
+    /// The stage that held the others up, if it trained at all.
+    pub bottleneck: Option<Stage>,
     /// Its last evaluation.
     pub evaluation: Option<Evaluation>,
     /// The hash of the last checkpoint's weights.
@@ -54,7 +61,16 @@ impl Summary {
     pub fn if_over(job: &Job, checkpoint: &Checkpoint) -> Option<Self> {
         let (progress, weights_sha256) = (checkpoint.progress.clone(), checkpoint.weights_sha256());
         let ending = ending(job, &progress)?;
-        Some(Self { ending, progress, steps: 0, seconds: 0.0, stages: Vec::new(), evaluation: None, weights_sha256 })
+        Some(Self {
+            ending,
+            progress,
+            steps: 0,
+            seconds: 0.0,
+            busy: Busy::default(),
+            bottleneck: None,
+            evaluation: None,
+            weights_sha256,
+        })
     }
 }
 
@@ -66,11 +82,31 @@ fn ending(job: &Job, progress: &Progress) -> Option<Ending> {
     (progress.step >= job.settings.run.steps).then_some(Ending::Steps)
 }
 
-/// Actors, a learner and an evaluator, which take turns.
+/// What a run computes on.
+#[derive(Clone)]
+pub struct Hardware {
+    /// The threads that compute.
+    pub threads: usize,
+    /// The learner's GPUs; none for the CPU.
+    pub learner: Vec<Arc<Gpu>>,
+    /// The GPU that actions are chosen on, if any.
+    pub actors: Option<Arc<Gpu>>,
+    /// The learner's device, in words.
+    pub name: String,
+}
+
+/// Actors, a learner for each trainee, and an evaluator.
 pub struct Trainer {
     job: Job,
-    learner: Learner,
-    sampler: Sampler,
+    recordings: Vec<Arc<Recording>>,
+    learners: Vec<Learner>,
+    /// The threads that work for the learner's.
+    team: Arc<Team>,
+    sampler: Arc<Sampler>,
+    actor_device: Device,
+    /// Absent if actors and learners keep in step.
+    pipeline: Option<Pipeline>,
+    history: Option<History>,
     evaluator: Option<Evaluator>,
     progress: Progress,
     /// The number of the episodes that environments must begin, unless they are in the middle of some.
@@ -81,55 +117,128 @@ pub struct Trainer {
 
 impl Trainer {
     /// Compiles everything, and touches no file. Whatever can be refused is refused here.
-    pub fn new(job: Job, team: Arc<Team>, device: &Device, device_name: &str) -> Result<Self> {
-        let mut learner = Learner::new(&job, device)?;
-        let (recording, (columns, time)) = (learner.recording.clone(), learner.wants());
-        let mut sampler = Sampler::new(&job, &recording, team, &columns, time)?;
-        let eval = &job.settings.eval;
-        let evaluator =
-            || Evaluator::recorded(&job.sandbox, &job.eval_env, &recording, job.key("periodic"), eval.episodes, false);
-        let evaluator = (eval.every > 0).then(evaluator).transpose()?;
-        learner
-            .watch(sampler.reads().into_iter().chain(evaluator.iter().flat_map(|evaluator| evaluator.reads.clone())));
-        learner.set_state(recording.graph.initial_state(job.key("weights")))?;
-        let progress = Progress { device: device_name.into(), scoring: job.scoring(), ..Progress::default() };
-        Ok(Self { job, learner, sampler, evaluator, progress, restart: Some(0), unsaveable: false })
+    pub fn new(job: Job, hardware: &Hardware) -> Result<Self> {
+        let (threads, settings) = (hardware.threads, &job.settings);
+        let own_threads = settings.pipeline.as_ref().filter(|pipeline| pipeline.overlap).map(|pipeline| {
+            if pipeline.actors == 0 { threads.div_ceil(2) } else { pipeline.actors }.min(settings.run.envs)
+        });
+        let team = Team::new(threads.saturating_sub(own_threads.unwrap_or(0)).max(1));
+        let device = match &hardware.learner[..] {
+            [] => Device::Cpu(team.clone()),
+            [gpu] => Device::Gpu(gpu.clone()),
+            gpus => Device::Gpus(gpus.to_vec()),
+        };
+        if let Some(idle) = (0..job.trainees.len()).find(|&trainee| job.width(trainee) == 0) {
+            let message = format!(
+                "`{}` would be played by opponents in every environment",
+                job.trainees[idle].prefix.trim_end_matches('/')
+            );
+            return Err(Error::new(message).key("run.envs").help("use at least one environment for each team"));
+        }
+        let mut learners =
+            (0..job.trainees.len()).map(|trainee| Learner::new(&job, trainee, &device)).collect::<Result<Vec<_>>>()?;
+        let recordings: Vec<_> = learners.iter().map(|learner| learner.recording.clone()).collect();
+        let data = recordings[0].data;
+        if recordings.iter().any(|recording| recording.data != data) {
+            return Err(Error::new("its plan must be the same for every group").during(&recordings[0].title));
+        }
+
+        let columns: Vec<_> = learners.iter_mut().map(Learner::wants).collect();
+        let wanted = Wanted { recordings: &recordings, columns: &columns, time: data.steps() };
+        let actor_device = hardware.actors.clone().map_or_else(|| Device::Cpu(Team::new(1)), Device::Gpu);
+        let sampler = Arc::new(Sampler::new(&job, &wanted, own_threads.unwrap_or(threads), &actor_device)?);
+        let pipeline = match data {
+            Data::Fragments(plan) => Some(Pipeline::new(&job, &wanted, plan, &mut learners)?),
+            _ => None,
+        };
+        let (lineup, key) = (job.eval_lineup(), job.key("periodic"));
+        let setup = Setup { world: &job.eval_env, lineup: &lineup, recordings: &recordings, key, exploring: false };
+        let evaluator = (settings.eval.every > 0)
+            .then(|| Evaluator::new(&job.sandbox, &setup, settings.eval.episodes))
+            .transpose()?;
+        for (trainee, learner) in learners.iter_mut().enumerate() {
+            let greedy = evaluator.iter().flat_map(|evaluator| evaluator.actor.reads(trainee));
+            learner.watch(sampler.reads(trainee).into_iter().chain(greedy));
+            learner.set_state(job.initial_state(&recordings[trainee]))?;
+        }
+        Ok(Self {
+            history: settings.self_play.map(|settings| History::new(settings, job.key("opponents"))),
+            progress: Progress { device: hardware.name.clone(), scoring: job.scoring(), ..Progress::default() },
+            restart: Some(0),
+            unsaveable: false,
+            job,
+            recordings,
+            learners,
+            team,
+            sampler,
+            actor_device,
+            pipeline,
+            evaluator,
+        })
     }
 
     /// The number of values that optimisers train.
     pub fn parameters(&self) -> usize {
-        let variables = self.learner.recording.graph.variables().iter();
-        variables
-            .filter(|variable| variable.role == sandlot_tensor::Role::Parameter)
-            .map(|variable| variable.range.len())
-            .sum()
+        let variables = self.recordings.iter().flat_map(|recording| recording.graph.variables());
+        variables.filter(|variable| variable.role == Role::Parameter).map(|variable| variable.range.len()).sum()
+    }
+
+    fn states(&mut self) -> Result<Vec<Vec<f32>>> {
+        self.learners.iter_mut().map(Learner::state).collect()
+    }
+
+    fn change_states(&mut self, change: impl FnOnce(&[Arc<Recording>], &mut [Vec<f32>]) -> Result<()>) -> Result<()> {
+        let mut states = self.states()?;
+        change(&self.recordings, &mut states)?;
+        self.learners.iter_mut().zip(states).try_for_each(|(learner, state)| learner.set_state(state))
+    }
+
+    /// What the learners have now.
+    fn weights(&self) -> Weights {
+        let current: Arc<[_]> = self.learners.iter().map(Learner::snapshot).collect();
+        Weights { step: self.progress.step, version: self.progress.updates, past: current.clone(), current }
+    }
+
+    /// What actors must use next: live options at this step, and an opponent drawn from the past.
+    fn actors_weights(&mut self) -> Result<Weights> {
+        self.learners.iter_mut().try_for_each(|learner| learner.advance(self.progress.step))?;
+        let mut weights = self.weights();
+        if let Some(history) = &mut self.history {
+            weights.past = history.draw(&weights.current, weights.step);
+        }
+        Ok(weights)
     }
 
     /// Starts from another run's weights and statistics, with all else new.
     pub fn fine_tune(&mut self, checkpoint: &Checkpoint) -> Result<()> {
-        let mut state = self.learner.state()?;
-        checkpoint.load_weights(&self.learner.recording.graph, &mut state)?;
-        self.learner.set_state(state)
+        self.change_states(|recordings, states| checkpoint.load_weights(recordings, states))
     }
 
     /// Goes on from a checkpoint. Returns false if its open episodes cannot go on too, and must restart.
     pub fn restore(&mut self, checkpoint: &Checkpoint) -> Result<bool> {
-        let (mut state, step) = (self.learner.state()?, checkpoint.progress.step);
-        checkpoint.load_variables(&self.learner.recording.graph, &mut state)?;
-        self.learner.set_state(state)?;
-        if let Some(saved) = checkpoint.state.get(ALGORITHM_STATE) {
-            self.learner.algorithm.load(&saved)?;
+        let (arrays, step) = (&checkpoint.state, checkpoint.progress.step);
+        self.change_states(|recordings, states| checkpoint.load_variables(recordings, states))?;
+        for Learner { recording, algorithm, .. } in &mut self.learners {
+            arrays
+                .get(&format!("{}{ALGORITHM_STATE}", recording.prefix))
+                .map_or(Ok(()), |saved| algorithm.load(&saved))?;
         }
         self.progress = Progress { device: self.progress.device.clone(), ..checkpoint.progress.clone() };
-        let Some(episodes) = checkpoint.state.get::<u64>("env.episode").filter(|_| step > 0) else { return Ok(true) };
-        let whole = self.sampler.restore(&checkpoint.state, step).or_else(|error| {
+        let model = self.weights().current;
+        self.history.iter_mut().for_each(|history| history.restore(arrays, &model));
+        self.pipeline.iter().for_each(|pipeline| pipeline.restore(arrays));
+
+        let Some(episodes) = arrays.get::<u64>("env.episode").filter(|_| step > 0) else { return Ok(true) };
+        let whole = self.sampler.restore(arrays, step).or_else(|error| {
             tracing::warn!("{}", error.during("cannot load the open episodes"));
             // An instance that has trapped cannot be called again.
-            let (columns, time) = self.learner.wants();
-            self.sampler = Sampler::new(&self.job, &self.learner.recording, self.sampler.team(), &columns, time)?;
+            let columns: Vec<Vec<Column>> = self.learners.iter_mut().map(Learner::wants).collect();
+            let wanted =
+                Wanted { recordings: &self.recordings, columns: &columns, time: self.recordings[0].data.steps() };
+            self.sampler = Arc::new(Sampler::new(&self.job, &wanted, self.sampler.shares(), &self.actor_device)?);
             Result::Ok(false)
         })?;
-        if let Some(mut replay) = self.learner.replay.as_ref().map(SharedReplay::lock) {
+        for mut replay in self.learners.iter().filter_map(|learner| learner.replay.as_ref().map(SharedReplay::lock)) {
             replay.restore(checkpoint);
             if !whole {
                 replay.cut();
@@ -152,12 +261,14 @@ impl Trainer {
 
     /// Unless `whole`, the environments' states are left out.
     fn checkpoint(&mut self, whole: bool) -> Result<Checkpoint> {
-        let state = self.learner.state()?;
-        let mut checkpoint = Checkpoint::new(self.progress.clone(), &self.learner.recording.graph, &state)?;
-        if let Some(saved) = self.learner.algorithm.save()? {
-            checkpoint.state.append(ALGORITHM_STATE, &saved);
+        let states = self.states()?;
+        let mut checkpoint = Checkpoint::new(self.progress.clone(), &self.recordings, &states)?;
+        for Learner { recording, algorithm, replay, .. } in &mut self.learners {
+            if let Some(saved) = algorithm.save()? {
+                checkpoint.state.append(&format!("{}{ALGORITHM_STATE}", recording.prefix), &saved);
+            }
+            replay.iter().for_each(|replay| replay.lock().save(&mut checkpoint));
         }
-        self.learner.replay.iter().for_each(|replay| replay.lock().save(&mut checkpoint));
         let mut state = checkpoint.state.clone();
         match self.sampler.save(&mut state, whole && !self.unsaveable) {
             Ok(()) => checkpoint.state = state,
@@ -167,6 +278,8 @@ impl Trainer {
                 self.sampler.save(&mut checkpoint.state, false)?;
             }
         }
+        self.history.iter().for_each(|history| history.save(&mut checkpoint.state));
+        self.pipeline.iter().for_each(|pipeline| pipeline.save(&mut checkpoint.state));
         Ok(checkpoint)
     }
 }

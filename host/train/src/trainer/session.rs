@@ -1,32 +1,23 @@
-//! The training loop: collect, learn, and then log, evaluate and save as those fall due.
+//! The training loop: learn from new steps, and then log, evaluate and save as those fall due.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Instant;
 
 use sandlot_sandbox::{Error, Result};
 use sandlot_tensor::FAULT_STREAK;
-use tracing::debug_span;
 
+use super::rows::{self, Interval};
 use super::{Ending, Summary, Trainer, ending};
 use crate::checkpoint::{Best, Checkpoints, Progress, Writer};
-use crate::episodes::{Episode, mean, metric_means};
+use crate::episodes::{Episodes, RECENT};
 use crate::evaluator::Evaluation;
 use crate::folder::RunFolder;
-use crate::metrics::{Log, Row};
+use crate::metrics::Log;
+use crate::pipeline::{Loaded, Pipeline};
+use crate::stages::{Busy, Clocks, Stage};
 
-const RECENT_EPISODES: usize = 100;
 const FAILED_BATCH: &str = "failed-batch.safetensors";
-
-#[derive(Debug, Clone, Copy)]
-enum Stage {
-    Rollout,
-    Upload,
-    Update,
-    Evaluate,
-    Checkpoint,
-}
-
-const STAGES: [&str; 5] = ["rollout", "upload", "update", "evaluate", "checkpoint"];
 
 /// What a failure leaves fit to be saved.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -38,12 +29,18 @@ enum Sound {
     Everything,
 }
 
+type Outcome<T> = std::result::Result<T, (Error, Sound)>;
+
+fn leaving(sound: Sound) -> impl FnOnce(Error) -> (Error, Sound) {
+    move |error| (error, sound)
+}
+
 /// The counters at some earlier moment.
 #[derive(Debug, Clone, Copy)]
 struct Mark {
     step: u64,
     time: Instant,
-    stages: [f64; STAGES.len()],
+    busy: Busy,
 }
 
 pub(super) struct Session<'a> {
@@ -52,40 +49,52 @@ pub(super) struct Session<'a> {
     stop: &'a AtomicBool,
     log: Log,
     writer: Writer,
-    /// The seconds in each stage so far.
-    stages: [f64; STAGES.len()],
+    clocks: Arc<Clocks>,
     started: Mark,
     logged: Mark,
     saved: Mark,
     earlier_seconds: f64,
     /// Those that ended since the last row.
-    episodes: Vec<Episode>,
+    episodes: Episodes,
     evaluation: Option<Evaluation>,
     weights_sha256: String,
 }
 
 impl<'a> Session<'a> {
     pub fn open(trainer: &'a mut Trainer, folder: &'a RunFolder, stop: &'a AtomicBool) -> Result<Self> {
-        let Progress { step, seconds, metrics_bytes, .. } = trainer.progress;
+        let Progress { step, seconds, metrics_bytes, flow, .. } = trainer.progress;
         let (checkpoints, log) = (Checkpoints::of(folder.path()), Log::open(folder, metrics_bytes)?);
         checkpoints.set_aside_after(step)?;
         let writer = Writer::start(checkpoints, trainer.job.settings.checkpoint.keep, log.share()?)?;
         if let Some(episode) = trainer.restart.take() {
             trainer.sampler.reset(episode, step).map_err(|error| error.during(format_args!("at step {step}")))?;
         }
-        let now = Mark { step, time: Instant::now(), stages: Default::default() };
+        let overlapping =
+            trainer.pipeline.as_ref().map(|pipeline| &pipeline.settings).filter(|settings| settings.overlap);
+        let (actors, loaders) = overlapping.map_or((1, 1), |settings| (trainer.sampler.shares(), settings.loaders));
+        let (clocks, weights) = (Arc::new(Clocks::new(actors, loaders)), trainer.actors_weights()?);
+        let now = Mark { step, time: Instant::now(), busy: Busy::default() };
+        if let Some(pipeline) = &mut trainer.pipeline {
+            pipeline.publish(weights);
+            pipeline.start(
+                &trainer.sampler,
+                &clocks,
+                flow.unwrap_or_default(),
+                step..trainer.job.settings.run.steps,
+            )?;
+        }
         Ok(Self {
             trainer,
             folder,
             stop,
             log,
             writer,
-            stages: now.stages,
+            clocks,
             started: now,
             logged: now,
             saved: now,
             earlier_seconds: seconds,
-            episodes: Vec::new(),
+            episodes: Episodes::default(),
             evaluation: None,
             weights_sha256: String::new(),
         })
@@ -94,30 +103,117 @@ impl<'a> Session<'a> {
     pub fn run(mut self, watch: &mut dyn FnMut(&Progress)) -> Result<Summary> {
         let ending = loop {
             let before = self.trainer.progress.step;
-            let outcome = (self.collect().map_err(|error| (error, Sound::Weights)))
-                .and_then(|()| self.learn().map_err(|error| (error, Sound::Nothing)))
-                .and_then(|()| self.attend(before).map_err(|error| (error, Sound::Everything)));
+            let learned =
+                if self.trainer.pipeline.is_some() { self.learn_from_pipeline() } else { self.learn_in_step() };
+            let outcome = learned.and_then(|()| self.attend(before).map_err(leaving(Sound::Everything)));
             match outcome.inspect(|_| watch(&self.trainer.progress)) {
                 Ok(None) => {}
                 Ok(Some(ending)) => break ending,
                 Err((error, sound)) => return Err(self.rescue(error, sound)),
             }
         };
-        let seconds = self.started.time.elapsed().as_secs_f64();
+        let (seconds, busy) = (self.started.time.elapsed().as_secs_f64(), self.clocks.read());
         self.writer.finish()?;
         let progress = self.trainer.progress.clone();
+        // Actors whose steps are dropped are busy, but hold nothing up.
+        let useful = progress.flow.map_or(1.0, |flow| flow.trained as f64 / flow.sampled as f64);
+        let load = |stage: &Stage| busy[*stage] * if *stage == Stage::Rollout { useful } else { 1.0 };
         Ok(Summary {
             ending,
             steps: progress.step - self.started.step,
             progress,
             seconds,
-            stages: STAGES.into_iter().zip(self.stages).collect(),
+            busy,
+            bottleneck: Stage::ALL.into_iter().max_by(|a, b| load(a).total_cmp(&load(b))),
             evaluation: self.evaluation,
             weights_sha256: self.weights_sha256,
         })
     }
 
-    /// Does what has fallen due in the update that began at step `before`.
+    /// Collects a rollout, and makes an update.
+    fn learn_in_step(&mut self) -> Outcome<()> {
+        let step = self.trainer.progress.step;
+        let collected = self.timed(Stage::Rollout, |Self { trainer, .. }| {
+            trainer.actors_weights().and_then(|weights| trainer.sampler.collect(&trainer.team, &weights, step))
+        });
+        collected.map_err(leaving(Sound::Weights))?;
+        let loaded = self.timed(Stage::Upload, |Self { trainer: Trainer { sampler, learners, .. }, .. }| {
+            let shares: Vec<_> = (0..sampler.shares()).map(|share| sampler.fragments(share)).collect();
+            learners.iter_mut().enumerate().try_for_each(|(trainee, learner)| {
+                let all = shares.iter().flat_map(|share| share.iter());
+                learner.load(all.map(|own| (&own.tables[trainee], own.rows(trainee, own.environments.clone()).start)))
+            })
+        });
+        let steps = self.trainer.recordings[0].data.steps() * self.trainer.job.settings.run.envs;
+        loaded.and_then(|()| self.update(step + steps as u64)).map_err(leaving(Sound::Nothing))
+    }
+
+    /// Makes updates, of which the last is on a fresh batch. So no two checkpoints of one step differ.
+    fn learn_from_pipeline(&mut self) -> Outcome<()> {
+        loop {
+            let Trainer { pipeline: Some(pipeline), sampler, team, learners, progress, job, .. } = self.trainer else {
+                return Ok(());
+            };
+            pipeline.receive(sampler, team, &self.clocks).map_err(leaving(Sound::Weights))?;
+            let loaded = self.clocks.time(Stage::Update, progress.step, || {
+                learners.iter_mut().try_for_each(|learner| learner.advance(progress.step))?;
+                pipeline.load(learners, progress.updates)
+            });
+            let (loaded, step) = (loaded.map_err(leaving(Sound::Nothing))?, pipeline.step());
+            let (every, over) = (pipeline.settings.broadcast_every, step >= job.settings.run.steps);
+            match loaded {
+                Loaded::Stale => self.count(step),
+                _ => self.update(step).map_err(leaving(Sound::Nothing))?,
+            }
+            // After a stale batch only new weights can bring a fresher one.
+            if loaded == Loaded::Stale || self.trainer.progress.updates.is_multiple_of(every) {
+                let weights = self.timed(Stage::Update, |session| session.trainer.actors_weights());
+                let weights = weights.map_err(leaving(Sound::Nothing))?;
+                self.trainer.pipeline.iter().for_each(|pipeline| pipeline.publish(weights.clone()));
+            }
+            if loaded == Loaded::Fresh || over {
+                return Ok(());
+            }
+        }
+    }
+
+    /// Learns from what is loaded, which brings the run to this step.
+    fn update(&mut self, step: u64) -> Result<()> {
+        let updates = self.trainer.progress.updates;
+        let updated = self.timed(Stage::Update, |session| {
+            session.trainer.learners.iter_mut().try_for_each(|learner| learner.update(step, updates))
+        });
+        updated.and_then(|()| self.check_optimizers()).map_err(|error| error.during(format_args!("at step {step}")))?;
+        self.trainer.progress.updates += 1;
+        self.count(step);
+        Ok(())
+    }
+
+    fn count(&mut self, step: u64) {
+        let (episodes, progress) = (self.trainer.sampler.take_episodes(), &mut self.trainer.progress);
+        (progress.step, progress.score) = (step, None);
+        progress.flow = self.trainer.pipeline.as_ref().map(Pipeline::flow);
+        progress.episodes += episodes.count;
+        progress.recent_returns.extend(&episodes.recent);
+        progress.recent_returns.drain(..progress.recent_returns.len().saturating_sub(RECENT));
+        self.episodes.merge(&episodes);
+    }
+
+    fn check_optimizers(&mut self) -> Result<()> {
+        for learner in &mut self.trainer.learners {
+            let Some(name) = learner.failed_optimizer() else { continue };
+            let name = format!("{}{name}", learner.recording.prefix);
+            let message = format!("the loss or the gradient of `{name}` was not finite {FAULT_STREAK} times in a row");
+            let (error, path) =
+                (Error::new(message).during(&learner.recording.title), self.folder.path().join(FAILED_BATCH));
+            self.folder.write(FAILED_BATCH, &learner.batch()?.encode())?;
+            return Err(error
+                .help(format!("the batch is in {}; are the rewards or the learning rate too large?", path.display())));
+        }
+        Ok(())
+    }
+
+    /// Does what has fallen due since step `before`.
     fn attend(&mut self, before: u64) -> Result<Option<Ending>> {
         let (settings, step) = (&self.trainer.job.settings, self.trainer.progress.step);
         let due = |every: u64| every > 0 && before / every < step / every;
@@ -129,6 +225,10 @@ impl<'a> Session<'a> {
         let improved = evaluate_due && self.timed(Stage::Evaluate, Self::evaluate)?;
         let interrupted = self.stop.load(Ordering::Relaxed).then_some(Ending::Interrupted);
         let ending = interrupted.or_else(|| ending(&self.trainer.job, &self.trainer.progress));
+        if let Some(pipeline) = self.trainer.pipeline.as_mut().filter(|_| ending.is_some()) {
+            pipeline.stop()?;
+            self.trainer.progress.flow = Some(pipeline.flow());
+        }
         if log_due || ending.is_some() {
             self.log_training()?;
         }
@@ -139,62 +239,17 @@ impl<'a> Session<'a> {
         Ok(ending)
     }
 
-    fn collect(&mut self) -> Result<()> {
-        let step = self.trainer.progress.step;
-        self.timed(Stage::Rollout, |Self { trainer, .. }| {
-            trainer.learner.advance(step)?;
-            trainer.sampler.collect(trainer.learner.mirror(), step)
-        })
-    }
-
-    fn learn(&mut self) -> Result<()> {
-        let Progress { step, updates, .. } = self.trainer.progress;
-        let steps = self.trainer.learner.recording.data.steps();
-        let after = step + (steps * self.trainer.job.settings.run.envs) as u64;
-        self.timed(Stage::Upload, |Self { trainer, .. }| trainer.learner.load(trainer.sampler.fragments()))?;
-        let updated = self.timed(Stage::Update, |session| session.trainer.learner.update(after, updates));
-        updated
-            .and_then(|()| self.check_optimizers())
-            .map_err(|error| error.during(format_args!("at step {after}")))?;
-
-        let (episodes, progress) = (self.trainer.sampler.take_episodes(), &mut self.trainer.progress);
-        (progress.step, progress.updates, progress.score) = (after, updates + 1, None);
-        progress.episodes += episodes.len() as u64;
-        progress.recent_returns.extend(episodes.iter().map(|episode| episode.total));
-        progress.recent_returns.drain(..progress.recent_returns.len().saturating_sub(RECENT_EPISODES));
-        self.episodes.extend(episodes);
-        Ok(())
-    }
-
-    fn check_optimizers(&mut self) -> Result<()> {
-        let learner = &mut self.trainer.learner;
-        let Some(name) = learner.failed_optimizer() else { return Ok(()) };
-        let message = format!("the loss or the gradient of `{name}` was not finite {FAULT_STREAK} times in a row");
-        let error = Error::new(message).during(&learner.recording.title);
-        self.folder.write(FAILED_BATCH, &learner.batch()?.encode())?;
-        Err(error.help(format!(
-            "the batch is in {}; are the rewards or the learning rate too large?",
-            self.folder.path().join(FAILED_BATCH).display()
-        )))
-    }
-
     /// Returns whether the score is the best so far.
     fn evaluate(&mut self) -> Result<bool> {
-        let seconds = self.seconds();
-        let Trainer { job, learner, evaluator: Some(evaluator), progress, .. } = self.trainer else { return Ok(false) };
+        let (seconds, weights) = (self.seconds(), self.trainer.weights());
+        let Trainer { job, evaluator: Some(evaluator), progress, .. } = self.trainer else { return Ok(false) };
         let (settings, step) = (&job.settings.eval, progress.step);
-        let played = evaluator.run(learner.mirror(), step, settings.max_length, self.stop);
+        let played = evaluator.run(&weights, settings.max_length, self.stop);
         let Some(found) = played.map_err(|error| error.during(format_args!("in the evaluation at step {step}")))?
         else {
             return Ok(false);
         };
-        let row = Row::new("eval", step, seconds)
-            .with("episodes", found.episodes)
-            .with("mean_return", found.mean_return)
-            .with("std_return", found.std_return)
-            .with("mean_length", found.mean_length)
-            .with("unfinished", found.unfinished);
-        self.log.write(row.with_all("env", found.metrics.clone()))?;
+        self.log.write(rows::evaluation(&found, step, seconds))?;
 
         progress.score = Some(found.score(&settings.metric)).filter(|score| score.is_finite());
         let better =
@@ -206,28 +261,14 @@ impl<'a> Session<'a> {
 
     fn log_training(&mut self) -> Result<()> {
         let (now, seconds) = (self.mark(), self.seconds());
-        let (then, episodes) = (std::mem::replace(&mut self.logged, now), std::mem::take(&mut self.episodes));
-        let Trainer { job, learner, progress, .. } = self.trainer;
-        let mut row = Row::new("train", now.step, seconds)
-            .with("updates", progress.updates)
-            .with("episodes", progress.episodes)
-            .with("mean_return", progress.mean_return())
-            .with("episode_return", mean(episodes.iter().map(|episode| episode.total)))
-            .with("episode_length", mean(episodes.iter().map(|episode| episode.length as f64)))
-            .with("steps_per_second", (now.step - then.step) as f64 / (now.time - then.time).as_secs_f64())
-            .with("skipped_steps", learner.skipped());
-        for (index, name) in STAGES.iter().enumerate() {
-            row = row.with(&format!("{name}_seconds"), now.stages[index] - then.stages[index]);
-        }
-        for choice in [&job.env.choice, &job.algorithm].into_iter().chain(job.policies.all()) {
-            for (name, schedule) in choice.schedules() {
-                row = row.with(&format!("{}.{name}", choice.section), schedule.at(now.step));
-            }
-        }
-        self.log.write(
-            row.with_all("algorithm", learner.take_metrics()?)
-                .with_all("env", metric_means(&job.env.spec.metrics, &episodes)),
-        )
+        let then = std::mem::replace(&mut self.logged, now);
+        let interval = Interval {
+            steps: now.step - then.step,
+            seconds: (now.time - then.time).as_secs_f64(),
+            busy: now.busy - then.busy,
+            episodes: std::mem::take(&mut self.episodes),
+        };
+        self.log.write(rows::training(self.trainer, &interval, seconds)?)
     }
 
     fn save(&mut self, whole: bool, last: bool) -> Result<()> {
@@ -241,6 +282,7 @@ impl<'a> Session<'a> {
     }
 
     fn rescue(mut self, error: Error, sound: Sound) -> Error {
+        self.trainer.pipeline.iter_mut().for_each(|pipeline| _ = pipeline.stop());
         if sound != Sound::Nothing
             && !self.trainer.sampler.misacted()
             && self.trainer.progress.step > self.saved.step
@@ -255,23 +297,11 @@ impl<'a> Session<'a> {
     }
 
     fn timed<T>(&mut self, stage: Stage, work: impl FnOnce(&mut Self) -> T) -> T {
-        let step = self.trainer.progress.step;
-        let _span = match stage {
-            Stage::Rollout => debug_span!("rollout", step),
-            Stage::Upload => debug_span!("upload", step),
-            Stage::Update => debug_span!("update", step),
-            Stage::Evaluate => debug_span!("evaluate", step),
-            Stage::Checkpoint => debug_span!("checkpoint", step),
-        }
-        .entered();
-        let start = Instant::now();
-        let outcome = work(self);
-        self.stages[stage as usize] += start.elapsed().as_secs_f64();
-        outcome
+        self.clocks.clone().time(stage, self.trainer.progress.step, || work(self))
     }
 
     fn mark(&self) -> Mark {
-        Mark { step: self.trainer.progress.step, time: Instant::now(), stages: self.stages }
+        Mark { step: self.trainer.progress.step, time: Instant::now(), busy: self.clocks.read() }
     }
 
     /// The whole run's time in the loop.

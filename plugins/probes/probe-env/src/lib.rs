@@ -27,6 +27,8 @@ options! {
             ["none", "nan-obs", "nan-reward", "huge-reward", "empty-mask", "short", "wrong-type", "unsaveable", "unloadable", "panic", "spin", "sleep", "hog", "print"];
         /// The steps that an instance takes, over all its slots, before the fault.
         fault_after: u32 = 0;
+        /// Rounds of idle arithmetic in each step, to make it slow.
+        work: u32 = 0;
         /// The most slots in an instance; 0 for any number.
         max_slots: u32 = 0;
     }
@@ -161,6 +163,7 @@ impl Environment for Probe {
             _ => options.reward.get(),
         };
         self.step += 1;
+        std::hint::black_box((0..options.work).fold(1.0, |x: f64, _| (x + 1.0).sqrt()));
         self.notes.0.extend((options.fault == "unsaveable").then_some(((0, 0), 0)));
         self.notes.1 = if options.fault == "unloadable" { f32::INFINITY } else { 0.0 };
         let reward = if self.faulty { misbehave(&options.fault, reward) } else { reward };

@@ -48,6 +48,18 @@ impl ActionModel {
         self.parts.iter().filter_map(|&(_, log_std)| log_std).collect()
     }
 
+    /// A frozen copy, and each of its variables with the one that it starts equal to.
+    #[track_caller]
+    pub fn copy(&self, name: &str) -> (Self, Vec<(Variable, Variable)>) {
+        let mut copy = self.clone();
+        for (part, log_std) in &mut copy.parts {
+            let name = format!("{name}.log_std.{}", part.name);
+            *log_std = log_std.map(|own| Variable::statistic(&name, &part.space.dims(), Init::CopyOf(own.0)));
+        }
+        let pairs = copy.parameters().into_iter().zip(self.parameters()).collect();
+        (copy, pairs)
+    }
+
     /// The distribution that these heads stand for, under the masks of the program's rows.
     #[track_caller]
     pub fn distribution(&self, program: Program, heads: &[Tensor]) -> ActionDistribution {

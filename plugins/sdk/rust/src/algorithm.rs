@@ -17,7 +17,7 @@ pub trait Algorithm: Sized + 'static {
     type Options: Options;
 
     /// What it can handle: `"discrete"`, `"multi-discrete"`, `"multi-binary"`, `"continuous"` and `"integer-box"`
-    /// actions, `"masks"`, and `"recurrent"` policies. The host refuses an environment or a policy that needs more.
+    /// actions, `"masks"`, `"recurrent"` policies, and the `"agents"` of a game. The host refuses whatever needs more.
     const ABILITIES: &[&str];
 
     /// Asks for networks, and records the acting program and the learner's.
@@ -90,6 +90,21 @@ pub enum Data {
         window: u32,
         /// Windows are drawn in proportion to their errors, raised to this. 0 draws uniformly.
         priority_exponent: f64,
+    },
+    /// Batches of fragments, which actors go on collecting while the learner learns. It needs the ability `"asynchronous"`.
+    Fragments {
+        /// The consecutive steps of one environment in a fragment.
+        steps: u32,
+        /// The fragments in a batch.
+        batch: u32,
+        /// The batches that the learner takes turns with.
+        buffer: u32,
+        /// The updates that each is used for.
+        uses: u32,
+        /// The replayed fragments for each fresh one.
+        replay_proportion: f64,
+        /// The most fragments that are kept for that.
+        replay_capacity: u32,
     },
 }
 

@@ -35,10 +35,13 @@ pub trait Environment: Sized + 'static {
 /// With `saves_state` after the type, which must then implement serde's traits, runs resume in mid-episode.
 #[macro_export]
 macro_rules! environment {
-    ($plugin:ty) => {
-        $crate::plugin!($plugin, "environment", Environment, EnvironmentHome, $crate::export::Slots<$plugin>);
+    (@$trait:ident, $plugin:ty, $held:ty) => {
+        $crate::plugin!($plugin, "environment", $trait, EnvironmentHome, $held, type Held = $held;);
         $crate::bindings::live::export_live!(SandlotExports with_types_in $crate::bindings::live);
         $crate::bindings::environment::export_environment!(SandlotExports with_types_in $crate::bindings::environment);
+    };
+    ($plugin:ty) => {
+        $crate::environment!(@Environment, $plugin, $crate::export::Slots<$plugin>);
     };
     ($plugin:ty, saves_state) => {
         $crate::environment!($plugin);

@@ -1,16 +1,20 @@
 //! Write Sandlot plugins in Rust.
 //!
 //! A plugin is a `cdylib` crate that implements one trait, and passes its type to the macro of the same name:
-//! [`Environment`], [`Policy`], [`ScriptedPolicy`] or [`Algorithm`]. Its name, version and summary are its package's.
+//! [`Environment`], [`Game`], [`Policy`], [`ScriptedPolicy`] or [`Algorithm`]. Its name, version and summary are its package's.
 //!
 //! Policies and algorithms compute nothing themselves. Their [`Tensor`]s record a graph, which the host runs.
 
 mod actions;
+mod actor_critic;
 mod algorithm;
+mod batched;
 #[doc(hidden)]
 pub mod bindings;
+mod columns;
 mod distribution;
 mod environment;
+mod game;
 mod layers;
 mod network;
 mod options;
@@ -24,13 +28,17 @@ mod scripted;
 mod slots;
 mod spec;
 mod statistics;
+mod tables;
 mod tensor;
 mod variable;
+mod vtrace;
 
 pub use actions::{ActionDistribution, ActionModel};
+pub use actor_critic::{ActorCritic, ActorCriticOptions, StochasticPolicy};
 pub use algorithm::{Algorithm, Context, Data, Learner};
 pub use distribution::Distribution;
 pub use environment::{Action, Environment, Observation, Start, Step};
+pub use game::{Actions, Game, GameSpec, Group};
 pub use layers::{Conv, Heads, LayerNorm, Linear, Stack};
 pub use network::{Applied, Head, Layout, Memory, Network, Request};
 pub use options::{Constraint, Live, OptionType, Options, SubNetwork, default_if, only_if};
@@ -45,6 +53,7 @@ pub use spec::{Dtype, Element, Part, Space, Spec};
 pub use statistics::RunningMoments;
 pub use tensor::{Lead, Shape, Tensor};
 pub use variable::{Init, Variable};
+pub use vtrace::{VTrace, VTraceOptions};
 
 /// What the macros expand to.
 #[doc(hidden)]
@@ -52,9 +61,11 @@ pub mod export {
     pub use serde_json::{Value, json};
 
     pub use crate::algorithm::AlgorithmHome;
+    pub use crate::batched::EnvironmentHome;
     pub use crate::options::{declare, field};
     pub use crate::plugin::{Described, Exported, describe};
     pub use crate::policy::PolicyHome;
     pub use crate::scripted::ScriptedHome;
-    pub use crate::slots::{EnvironmentHome, Slots};
+    pub use crate::slots::Slots;
+    pub use crate::tables::Tables;
 }

@@ -14,6 +14,8 @@ use crate::tensor::Tensor;
 
 /// Declares a struct of options. Each has a doc comment, a type, a default, and any [`Constraint`]s.
 ///
+/// A last line such as `..model: ActorCriticOptions;` takes in all the options of another such struct, as a field.
+///
 /// ```ignore
 /// options! {
 ///     struct Options {
@@ -28,25 +30,31 @@ use crate::tensor::Tensor;
 macro_rules! options {
     ($visibility:vis struct $options:ident {
         $($(#[doc = $help:literal])+ $name:ident: $type:ty = $default:expr $(, $constraint:expr)*;)*
+        $(..$included:ident: $others:ty;)*
     }) => {
         /// The plugin's options.
         #[derive(Debug, Clone)]
         $visibility struct $options {
             $($(#[doc = $help])+ $visibility $name: $type,)*
+            $(#[doc = "Options that it has in common with other plugins."] $visibility $included: $others,)*
         }
 
         impl $crate::Options for $options {
             fn declarations() -> Vec<$crate::export::Value> {
-                vec![$($crate::export::declare::<$type>(
+                let own = vec![$($crate::export::declare::<$type>(
                     stringify!($name),
                     concat!($($help),+),
                     $crate::export::json!($default),
                     &[$(&$constraint),*],
-                )),*]
+                )),*];
+                [own $(, <$others as $crate::Options>::declarations())*].concat()
             }
 
             fn from_values(values: &$crate::export::Value) -> $crate::Result<Self> {
-                Ok(Self { $($name: $crate::export::field(values, stringify!($name))?),* })
+                Ok(Self {
+                    $($name: $crate::export::field(values, stringify!($name))?,)*
+                    $($included: $crate::Options::from_values(values)?,)*
+                })
             }
         }
     };

@@ -93,7 +93,7 @@ pub fn describe<O: Options>([name, version, summary]: [&str; 3], kind: &str, abi
 #[doc(hidden)]
 #[macro_export]
 macro_rules! plugin {
-    ($plugin:ty, $kind:literal, $trait:ident, $home:ident, $held:ty) => {
+    ($plugin:ty, $kind:literal, $trait:ident, $home:ident, $held:ty $(, $more:item)?) => {
         type SandlotExports = $crate::export::Exported<$plugin>;
 
         impl $crate::export::Described for $plugin {
@@ -107,6 +107,8 @@ macro_rules! plugin {
         }
 
         impl $crate::export::$home for $plugin {
+            $($more)?
+
             fn home<R>(work: impl FnOnce(&mut Option<$held>) -> R) -> R {
                 thread_local!(static HOME: std::cell::RefCell<Option<$held>> = const { std::cell::RefCell::new(None) });
                 HOME.with_borrow_mut(work)

@@ -1,0 +1,70 @@
+//! Checks one table against the options that are declared for it.
+
+use sandlot_sandbox::{Error, OptionSpec, OptionType, Result, same_name};
+use serde_json::{Map, Value};
+
+use super::tree::Table;
+use crate::console::did_you_mean;
+
+/// Whose options a table holds, as errors put it.
+pub(super) struct Owner<'a> {
+    pub title: String,
+    pub noun: &'static str,
+    /// Where to find them listed. If empty, the error lists them itself.
+    pub listed: String,
+    pub needs: &'a [&'a str],
+}
+
+impl<'a> Owner<'a> {
+    /// For one of the host's tables.
+    pub fn host(section: &str, needs: &'a [&'a str]) -> Self {
+        Self { title: format!("in `[{section}]`"), noun: "key", listed: String::new(), needs }
+    }
+
+    /// The value of each option that applies.
+    pub fn values(&self, mut table: Table, options: &[OptionSpec]) -> Result<Map<String, Value>> {
+        let Self { title, noun, .. } = self;
+        if let Some(node) = table.0.iter().find(|node| !options.iter().any(|option| same_name(&option.name, &node.key)))
+        {
+            let names: Vec<_> = options.iter().map(|option| option.name.as_str()).collect();
+            let hint = did_you_mean(&node.key, names.iter().copied());
+            let in_full = self.listed.is_empty() || hint.is_empty() && !names.is_empty();
+            let help =
+                hint + &if in_full { format!("its {noun}s are {}", names.join(", ")) } else { self.listed.clone() };
+            return Err(Error::new(format!("unknown {noun} `{}` {title}", node.key)).at(&node.place).help(help));
+        }
+        let mut values = Map::new();
+        for option in options.iter().filter(|option| option.kind != OptionType::Network) {
+            let name = &option.name;
+            let unmet = option.only_if.as_deref().filter(|need| !self.needs.contains(need));
+            let value = match (table.take(name)?, unmet) {
+                (None, Some(_)) => continue,
+                (Some(node), Some(_)) if !node.origin.is_user() => continue,
+                (None, None) => option.default_for(self.needs).clone(),
+                (Some(node), Some(need)) => {
+                    let message =
+                        format!("the {noun} `{name}` {title} does not apply: it is only for {}", describe_need(need));
+                    return Err(Error::new(message).at(node.place).help("remove it"));
+                }
+                (Some(node), None) => {
+                    let checked = option.check(&node.value(option.kind == OptionType::String));
+                    checked.map_err(|problem| {
+                        Error::new(format!("the {noun} `{name}` {title} {problem}")).at(node.place)
+                    })?
+                }
+            };
+            values.insert(name.clone(), value);
+        }
+        Ok(values)
+    }
+}
+
+/// What calls for an ability, or for some of the host's keys, in words.
+pub fn describe_need(need: &str) -> String {
+    match need {
+        "asynchronous" => "asynchronous algorithms".into(),
+        "overlap" => "asynchronous algorithms with `pipeline.overlap`".into(),
+        "self-play" => "games with `opponent = \"past\"`".into(),
+        _ => sandlot_sandbox::describe_need(need),
+    }
+}

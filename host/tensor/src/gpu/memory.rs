@@ -1,0 +1,60 @@
+//! Device buffers, and the budget that they are charged to.
+
+use std::ops::Deref;
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::Gpu;
+use crate::error::{Error, Result};
+
+/// The memory that the devices which share this may hold between them.
+#[derive(Debug)]
+pub struct Budget {
+    bytes: usize,
+    used: AtomicUsize,
+}
+
+impl Budget {
+    /// A budget of so many bytes.
+    pub fn new(bytes: usize) -> Arc<Self> {
+        Arc::new(Self { bytes, used: AtomicUsize::new(0) })
+    }
+
+    /// The bytes in the buffers that exist now.
+    pub fn used(&self) -> usize {
+        self.used.load(Relaxed)
+    }
+}
+
+/// Its bytes return to the budget when it is dropped.
+pub(super) struct Buffer(wgpu::Buffer, Arc<Budget>);
+
+impl Deref for Buffer {
+    type Target = wgpu::Buffer;
+
+    fn deref(&self) -> &wgpu::Buffer {
+        &self.0
+    }
+}
+
+impl Drop for Buffer {
+    fn drop(&mut self) {
+        self.1.used.fetch_sub(self.0.size() as usize, Relaxed);
+    }
+}
+
+impl Gpu {
+    /// A buffer of zeros. Every buffer is made here.
+    pub(super) fn buffer(&self, words: usize, usage: wgpu::BufferUsages) -> Result<Buffer> {
+        let (size, Budget { bytes: budget, used }) = (words * 4, &*self.budget);
+        used.fetch_update(Relaxed, Relaxed, |used| Some(used + size).filter(|total| total <= budget))
+            .map_err(|used| Error::OverBudget { needed: used + size, budget: *budget })?;
+        let request = wgpu::BufferDescriptor { label: None, size: size as u64, usage, mapped_at_creation: false };
+        let buffer = Buffer(self.device.create_buffer(&request), self.budget.clone());
+        match self.fault() {
+            Some(fault) => Err(self.error(format_args!("cannot allocate {size} bytes: {fault}"))),
+            None => Ok(buffer),
+        }
+    }
+}

@@ -1,0 +1,132 @@
+//! Runs a recorded acting program for some agents.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use sandlot_sandbox::{Error, Recording, Result};
+use sandlot_tensor::random::Key;
+use sandlot_tensor::{Column, Device, Dtype, Engine, Pass, Table, Workload};
+
+use crate::weights::Weights;
+
+/// Which agents a chooser acts for: `width` rows in each of some environments.
+#[derive(Debug, Clone)]
+pub(super) struct Rows {
+    pub trainee: usize,
+    /// Whether it plays a past version.
+    pub past: bool,
+    pub environments: Range<usize>,
+    pub width: usize,
+}
+
+pub(super) struct Chooser {
+    pub recording: Arc<Recording>,
+    pub rows: Rows,
+    /// What is known before each row's next step. In a game, also what was chosen at its last, and the rewards since.
+    pub now: Table,
+    /// What the program writes.
+    pub outputs: Vec<Column>,
+    /// Whether it has failed for the acting program's fault, which is most often the weights'.
+    pub misacted: bool,
+    engine: Engine,
+    noise: Key,
+    /// For each part of the action that is bytes, which the program writes as integers.
+    narrowed: Vec<Option<Vec<u8>>>,
+}
+
+impl Chooser {
+    pub fn new(device: &Device, recording: &Arc<Recording>, rows: Rows, noise: Key, exploring: bool) -> Result<Self> {
+        let Recording { graph, columns, spec, title, .. } = &**recording;
+        let count = rows.environments.len() * rows.width;
+        let workload = Workload { programs: &[recording.acting], time: 1, batch: count, exploring, valid: None };
+        let engine = Engine::new(device, graph, workload).map_err(|error| Error::from(error).during(title))?;
+        if engine.pools_rows() {
+            let message =
+                "its acting program reduces over the batch, which would depend on how environments are shared out";
+            return Err(Error::new(message).during(title));
+        }
+        let outputs: Vec<_> = graph.writes(recording.acting)?.collect();
+        let held = outputs.iter().copied().chain([columns.reward]).filter(|_| spec.in_game);
+        let known = columns.before_step().into_iter().chain(held).map(|column| (column, graph.column_spec(column)));
+        let mut now = Table::new(known, 1, count);
+        columns.mask.iter().flatten().for_each(|&mask| now.values_mut::<u8>(mask).fill(1));
+        let narrowed = spec.action.iter().map(|part| (part.space.dtype() == Dtype::U8).then(Vec::new)).collect();
+        Ok(Self { recording: recording.clone(), rows, now, outputs, misacted: false, engine, noise, narrowed })
+    }
+
+    /// The parts of the learner's state that acting depends on.
+    pub fn reads(&self) -> &[Range<usize>] {
+        self.engine.state_read()
+    }
+
+    pub fn receive(&mut self, weights: &Weights) -> Result<()> {
+        let snapshot = &if self.rows.past { &weights.past } else { &weights.current }[self.rows.trainee];
+        Ok(snapshot.parts().try_for_each(|(offset, values)| self.engine.write(offset, values))?)
+    }
+
+    /// Starts to choose for every row. On a GPU this returns before that is done.
+    pub fn begin(&mut self, step: u64) -> Result<()> {
+        let first_row = (self.rows.environments.start * self.rows.width) as u32;
+        self.engine.table_mut().paste(&self.now, 0);
+        self.engine.upload()?;
+        self.engine.run(self.recording.acting, Pass { key: self.noise.at(step), shuffle: false, first_row })?;
+        Ok(self.engine.prefetch()?)
+    }
+
+    /// Waits for the choices.
+    pub fn finish(&mut self) -> Result<()> {
+        self.engine.download()?;
+        for (bytes, &column) in self.narrowed.iter_mut().zip(&self.recording.columns.action) {
+            let Some(bytes) = bytes else { continue };
+            bytes.clear();
+            bytes.extend(self.engine.table().values::<i32>(column).iter().map(|&value| value as u8));
+        }
+        Ok(())
+    }
+
+    /// Has the `outputs`.
+    pub fn chosen(&self) -> &Table {
+        self.engine.table()
+    }
+
+    /// A part of every row's action, as environments take it.
+    pub fn action(&self, part: usize) -> &[u8] {
+        self.narrowed[part].as_deref().unwrap_or_else(|| self.chosen().values(self.recording.columns.action[part]))
+    }
+
+    /// Copies a row's `outputs` into `now`, where later choices leave them alone.
+    pub fn hold(&mut self, row: usize) {
+        self.outputs.iter().for_each(|&column| self.now.put(column, 0, row, self.engine.table().row(column, row)));
+    }
+
+    /// Makes what every row has carried its state.
+    pub fn carry(&mut self, state: Column, carry: Column) {
+        self.now.put(state, 0, 0, self.engine.table().values(carry));
+    }
+
+    /// An environment is never given an action that is not finite, is outside its space, or is masked.
+    pub fn check(&mut self, rows: Range<usize>) -> Result<()> {
+        let Recording { spec, columns, title, .. } = &*self.recording;
+        let within = |size: usize| rows.start * size..rows.end * size;
+        for (index, part) in spec.action.iter().enumerate() {
+            let no_byte = self.narrowed[index].as_ref().and_then(|_| {
+                let values = &self.chosen().values::<i32>(columns.action[index])[within(part.width())];
+                Some((
+                    values.iter().position(|&value| u8::try_from(value).is_err())? / part.width(),
+                    "is no byte".into(),
+                ))
+            });
+            let masks = columns.mask[index].map_or(&[][..], |mask| &self.now.values(mask)[within(part.mask_width())]);
+            let fault = no_byte.or_else(|| part.first_misstep(&self.action(index)[within(part.row_bytes())], masks));
+            if let Some((row, problem)) = fault {
+                self.misacted = true;
+                let number = self.rows.environments.start + (rows.start + row) / self.rows.width;
+                let help =
+                    "the network's output may not be finite; `DIR@best` or `DIR@STEP` names an earlier checkpoint";
+                let error = Error::new(format!("in environment {number}, the action `{}` {problem}", part.name));
+                return Err(error.during(title).help(help));
+            }
+        }
+        Ok(())
+    }
+}

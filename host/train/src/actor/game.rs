@@ -1,0 +1,256 @@
+//! Steps environments agent by agent: games, and whatever a scripted policy plays.
+
+use std::collections::BTreeMap;
+
+use sandlot_sandbox::{Asked, Environments, Error, Group, Result, Results, Sandbox, ScriptedPolicy};
+use sandlot_tensor::Table;
+use sandlot_tensor::random::Key;
+
+use super::chooser::{Chooser, Rows};
+use super::seats::{self, Seat};
+use super::{Setup, Visit};
+use crate::episodes::{Tally, mean};
+use crate::lineup::{Casting, Lineup, Player};
+
+/// The stages of an agent's episode.
+const OUT: u8 = 0;
+const AT_FIRST_TURN: u8 = 1;
+const PLAYING: u8 = 2;
+
+/// One group's agents, a row for each.
+struct Agents {
+    stages: Vec<u8>,
+    returns: Vec<f64>,
+    /// For each part.
+    actions: Vec<Vec<u8>>,
+    /// Their own scripted policy and their opponent's, where those are scripted.
+    scripts: [Option<ScriptedPolicy>; 2],
+}
+
+pub(super) struct Game {
+    lineup: Lineup,
+    /// The number of the first environment.
+    first: usize,
+    groups: Vec<Agents>,
+    /// For each row of each chooser.
+    seats: Vec<Vec<Option<Seat>>>,
+    noise: Key,
+    title: String,
+}
+
+impl Game {
+    pub fn new(
+        sandbox: &Sandbox,
+        setup: &Setup,
+        numbers: std::ops::Range<usize>,
+        choosers: &[Chooser],
+    ) -> Result<Self> {
+        let (lineup, first) = (setup.lineup, numbers.start);
+        let agents = |(group, Casting { own, opponent }): (&Group, &Casting)| {
+            let rows = numbers.len() * group.teams.len();
+            let open = |player: Option<&Player>, exploring: bool| match player {
+                Some(Player::Scripted(choice)) => {
+                    ScriptedPolicy::open(sandbox, choice, &group.spec, rows, exploring.into()).map(Some)
+                }
+                _ => Ok(None),
+            };
+            // Only what is being evaluated can be greedy.
+            let own = open(Some(own), setup.exploring || !choosers.is_empty())?;
+            Ok(Agents {
+                stages: vec![OUT; rows],
+                returns: vec![0.0; rows],
+                actions: group.spec.action.iter().map(|part| vec![0; rows * part.row_bytes()]).collect(),
+                scripts: [own, open(opponent.as_ref(), true)?],
+            })
+        };
+        let seats = |&Rows { trainee, past, width, .. }: &Rows| {
+            let of_environment = |number: usize| {
+                let seat = move |(group, agent): (usize, usize)| {
+                    Some(Seat { group, row: (number - first) * lineup.groups[group].teams.len() + agent, stored: 0 })
+                };
+                lineup.seats(number, trainee, past).map(seat).chain(std::iter::repeat(None)).take(width)
+            };
+            numbers.clone().flat_map(of_environment).collect()
+        };
+        Ok(Self {
+            groups: lineup.groups.iter().zip(&lineup.castings).map(agents).collect::<Result<_>>()?,
+            seats: choosers.iter().map(|chooser| seats(&chooser.rows)).collect(),
+            lineup: lineup.clone(),
+            first,
+            noise: setup.key.named("actions"),
+            title: setup.world.choice.plugin.title(),
+        })
+    }
+
+    /// Takes in environments that have been reset.
+    pub fn reset(&mut self, choosers: &mut [Chooser], results: &Results) {
+        for agents in &mut self.groups {
+            agents.stages.fill(OUT);
+            agents.returns.fill(0.0);
+        }
+        self.observe(choosers, results);
+    }
+
+    /// Takes the chosen actions, and stores the transitions that the step closes. There is a fragment for each trainee.
+    pub fn step(
+        &mut self,
+        choosers: &mut [Chooser],
+        environments: &mut Environments,
+        step: u64,
+        mut store: Option<(&mut [Table], usize)>,
+    ) -> Result<()> {
+        self.choose(choosers, environments.results(), step)?;
+        let columns: Vec<_> = self.groups.iter().flat_map(|agents| &agents.actions).collect();
+        environments.step(|part| columns[part])?;
+
+        let results = environments.results();
+        for (chooser, seats) in choosers.iter_mut().zip(&mut self.seats) {
+            let mut store = store
+                .as_mut()
+                .filter(|_| !chooser.rows.past)
+                .map(|(all, time)| (&mut all[chooser.rows.trainee], *time));
+            for (index, seat) in seats.iter_mut().enumerate() {
+                if let Some(seat) = seat.as_mut().filter(|seat| self.groups[seat.group].stages[seat.row] != OUT) {
+                    let own = results.group(seat.group);
+                    chooser.now.values_mut::<f32>(chooser.recording.columns.reward)[index] += own.reward(seat.row);
+                    if let Some((fragment, _)) =
+                        store.as_mut().filter(|_| own.has_turn(seat.row) || has_ended(own, seat.row))
+                    {
+                        seats::store(chooser, index, seat, own, fragment);
+                    }
+                }
+                if let Some((fragment, _)) = store.as_mut().filter(|(fragment, time)| time + 1 == fragment.time()) {
+                    let stored = seat.as_mut().map_or(0, |seat| std::mem::take(&mut seat.stored));
+                    seats::pad(&chooser.recording, index, stored, fragment);
+                }
+            }
+        }
+        self.close(results)?;
+        self.observe(choosers, results);
+        Ok(())
+    }
+
+    /// Fills in the action of each agent whose turn it is.
+    fn choose(&mut self, choosers: &mut [Chooser], results: &Results, step: u64) -> Result<()> {
+        for (chooser, seats) in choosers.iter_mut().zip(&self.seats) {
+            for (index, seat) in seats.iter().enumerate() {
+                let Some(seat) = seat.filter(|seat| results.group(seat.group).has_turn(seat.row)) else { continue };
+                chooser.check(index..index + 1)?;
+                chooser.hold(index);
+                for (part, column) in self.groups[seat.group].actions.iter_mut().enumerate() {
+                    let size = chooser.recording.spec.action[part].row_bytes();
+                    column[seat.row * size..][..size].copy_from_slice(&chooser.action(part)[index * size..][..size]);
+                }
+            }
+        }
+        for (group, Agents { stages, actions, scripts, .. }) in self.groups.iter_mut().enumerate() {
+            let (results, size) = (results.group(group), self.lineup.groups[group].teams.len());
+            for (script, opposing) in scripts.iter_mut().zip([false, true]) {
+                let Some(script) = script else { continue };
+                let key = self.noise.at(step).at(group as u64);
+                let ask = |row: usize| {
+                    let (environment, start) = (self.first + row / size, stages[row] == AT_FIRST_TURN);
+                    let own =
+                        results.has_turn(row) && self.lineup.is_opponent(environment, group, row % size) == opposing;
+                    own.then(|| Asked {
+                        row,
+                        environment,
+                        start,
+                        seed: key.at((self.first * size + row) as u64).bits(),
+                    })
+                };
+                script.act(results, &Vec::from_iter((0..stages.len()).filter_map(ask)), actions)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Takes out the agents whose episodes have ended.
+    fn close(&mut self, results: &Results) -> Result<()> {
+        for (index, (agents, group)) in self.groups.iter_mut().zip(&self.lineup.groups).enumerate() {
+            results.group(index).ended().iter().for_each(|&row| agents.stages[row] = OUT);
+            let size = group.teams.len();
+            for &slot in results.ended() {
+                if let Some(agent) = agents.stages[slot * size..][..size].iter().position(|&stage| stage != OUT) {
+                    let (number, name) = (self.first + slot, &group.name);
+                    let problem =
+                        format!("in environment {number}, the episode ended, but not for the agent `{name}.{agent}`");
+                    return Err(Error::new(problem).during(&self.title));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn observe(&mut self, choosers: &mut [Chooser], results: &Results) {
+        for (group, agents) in self.groups.iter_mut().enumerate() {
+            let on_turn = agents.stages.iter_mut().enumerate().filter(|&(row, _)| results.group(group).has_turn(row));
+            on_turn.for_each(|(_, stage)| *stage = if *stage == OUT { AT_FIRST_TURN } else { PLAYING });
+        }
+        for (chooser, seats) in choosers.iter_mut().zip(&self.seats) {
+            for (index, seat) in seats.iter().enumerate() {
+                let Some(seat) = seat.filter(|seat| results.group(seat.group).has_turn(seat.row)) else { continue };
+                let start = self.groups[seat.group].stages[seat.row] == AT_FIRST_TURN;
+                seats::observe(chooser, index, &seat, results.group(seat.group), start);
+            }
+        }
+    }
+
+    /// Adds a step to the returns. An environment's is the mean of its home team's.
+    pub fn count(&mut self, results: &Results, tally: &mut Tally, step: u64) {
+        for (group, agents) in self.groups.iter_mut().enumerate() {
+            agents
+                .returns
+                .iter_mut()
+                .zip(results.group(group).rewards())
+                .for_each(|(total, reward)| *total += f64::from(reward));
+        }
+        for (slot, total) in tally.totals.iter_mut().enumerate() {
+            let home = self.lineup.home_team(self.first + slot);
+            *total = mean(self.returns(slot).filter(|&(team, _)| team == home).map(|(_, earned)| earned));
+        }
+        let earlier = tally.ended.len();
+        tally.add(results, std::iter::empty(), step, self.first);
+        for (episode, &slot) in tally.ended[earlier..].iter_mut().zip(results.ended()) {
+            episode.metrics.extend(self.outcome(slot, episode.total).into_iter().flatten().map(f32::from));
+            let several = self.groups.len() > 1;
+            for (agents, group) in self.groups.iter_mut().zip(&self.lineup.groups) {
+                let returns = agents.returns[slot * group.teams.len()..][..group.teams.len()].iter_mut();
+                episode.metrics.extend(Some(mean(returns.map(std::mem::take)) as f32).filter(|_| several));
+            }
+        }
+    }
+
+    /// The team and the return of each agent of an environment.
+    fn returns(&self, slot: usize) -> impl Iterator<Item = (u32, f64)> {
+        self.lineup.groups.iter().zip(&self.groups).flat_map(move |(group, agents)| {
+            group.teams.iter().copied().zip(agents.returns[slot * group.teams.len()..].iter().copied())
+        })
+    }
+
+    /// Whether the home team has won, drawn or lost against the best of the others, if there are any.
+    fn outcome(&self, slot: usize, earned: f64) -> Option<[bool; 3]> {
+        let mut others = BTreeMap::<u32, Vec<f64>>::new();
+        self.returns(slot).for_each(|(team, earned)| others.entry(team).or_default().push(earned));
+        others.remove(&self.lineup.home_team(self.first + slot));
+        let best = others.into_values().map(mean).reduce(f64::max)?;
+        Some([earned > best, earned == best, earned < best])
+    }
+
+    /// See [`super::Actor::visit`].
+    pub fn visit(&mut self, visit: &mut Visit) {
+        for (Agents { stages, returns, scripts, .. }, Group { name, .. }) in
+            self.groups.iter_mut().zip(&self.lineup.groups)
+        {
+            visit(format!("env.{name}/stage"), stages);
+            visit(format!("env.{name}/return"), bytemuck::cast_slice_mut(returns));
+            for (script, whose) in scripts.iter_mut().zip(["script", "opponent"]) {
+                script.iter_mut().for_each(|script| visit(format!("env.{name}/{whose}"), &mut script.states));
+            }
+        }
+    }
+}
+
+fn has_ended(results: &Results, row: usize) -> bool {
+    results.terminated()[row] | results.truncated()[row] != 0
+}

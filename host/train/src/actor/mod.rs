@@ -1,0 +1,177 @@
+//! Steps some environments with the recorded acting programs, and with scripted policies.
+
+mod chooser;
+mod game;
+mod seats;
+mod solo;
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use sandlot_sandbox::{Environments, Recording, Result, Sandbox};
+use sandlot_tensor::random::Key;
+use sandlot_tensor::{Device, Table};
+
+use self::chooser::{Chooser, Rows};
+use self::game::Game;
+use crate::checkpoint::Arrays;
+use crate::episodes::Tally;
+use crate::job::World;
+use crate::lineup::Lineup;
+use crate::weights::Weights;
+
+/// Takes an array's name in a checkpoint, and its bytes.
+type Visit<'a> = dyn FnMut(String, &mut [u8]) + 'a;
+
+/// What the actors of one set of environments have in common.
+#[derive(Clone, Copy)]
+pub struct Setup<'a> {
+    /// What they act in.
+    pub world: &'a World,
+    /// Who plays.
+    pub lineup: &'a Lineup,
+    /// For each trainee.
+    pub recordings: &'a [Arc<Recording>],
+    /// The root of their randomness.
+    pub key: Key,
+    /// False to act greedily.
+    pub exploring: bool,
+}
+
+/// Rows are independent and randomness is keyed by environment, so how a job is split among actors changes no bit.
+pub(crate) struct Actor {
+    pub environments: Environments,
+    pub tally: Tally,
+    choosers: Vec<Chooser>,
+    /// Absent if one chooser plays the only agent.
+    game: Option<Game>,
+}
+
+impl Actor {
+    /// An actor for some of `envs` environments. It needs weights, and a reset or a restore.
+    pub fn new(sandbox: &Sandbox, setup: &Setup, device: &Device, numbers: Range<usize>, envs: usize) -> Result<Self> {
+        let &Setup { world, lineup, recordings, key, exploring } = setup;
+        let mut choosers = Vec::new();
+        for (trainee, recording) in recordings.iter().enumerate() {
+            for past in [false, true] {
+                let rows =
+                    Rows { trainee, past, environments: numbers.clone(), width: lineup.width(envs, trainee, past) };
+                let noise = key.named(&format!("{}{}actions", recording.prefix, if past { "past " } else { "" }));
+                choosers.extend(
+                    (rows.width > 0).then(|| Chooser::new(device, recording, rows, noise, exploring)).transpose()?,
+                );
+            }
+        }
+        let by_agent = world.spec.is_game() || choosers.is_empty();
+        Ok(Self {
+            environments: Environments::open(
+                sandbox,
+                &world.choice,
+                &world.spec,
+                key.named("episodes"),
+                numbers.clone(),
+            )?,
+            tally: Tally::new(numbers.len()),
+            game: by_agent.then(|| Game::new(sandbox, setup, numbers, &choosers)).transpose()?,
+            choosers,
+        })
+    }
+
+    /// The parts of a trainee's state that acting depends on.
+    pub fn reads(&self, trainee: usize) -> impl Iterator<Item = Range<usize>> {
+        self.choosers.iter().filter(move |chooser| chooser.rows.trainee == trainee).flat_map(Chooser::reads).cloned()
+    }
+
+    /// Whether it has failed for an acting program's fault, which is most often the weights'.
+    pub fn misacted(&self) -> bool {
+        self.choosers.iter().any(|chooser| chooser.misacted)
+    }
+
+    pub fn receive(&mut self, weights: &Weights) -> Result<()> {
+        self.choosers.iter_mut().try_for_each(|chooser| chooser.receive(weights))?;
+        self.environments.advance(weights.step)
+    }
+
+    /// Begins the episode with this number in every environment.
+    pub fn reset(&mut self, episode: u64) -> Result<()> {
+        let count = self.environments.numbers().len();
+        self.environments.reset(&vec![episode; count])?;
+        self.tally = Tally::new(count);
+        match &mut self.game {
+            Some(game) => game.reset(&mut self.choosers, self.environments.results()),
+            None => solo::observe(&mut self.choosers[0], self.environments.results(), 0..count),
+        }
+        Ok(())
+    }
+
+    /// Starts to choose the actions of a step, whose number must never repeat.
+    pub fn begin(&mut self, step: u64) -> Result<()> {
+        self.choosers.iter_mut().try_for_each(|chooser| chooser.begin(step))
+    }
+
+    /// Takes that step in each environment, and stores it at a time of each trainee's fragment.
+    pub fn finish(&mut self, step: u64, store: Option<(&mut [Table], usize)>) -> Result<()> {
+        let Self { environments, tally, choosers, game } = self;
+        choosers.iter_mut().try_for_each(Chooser::finish)?;
+        if let Some(game) = game {
+            game.step(choosers, environments, step, store)?;
+            game.count(environments.results(), tally, step);
+        } else {
+            solo::step(&mut choosers[0], environments, store.map(|(fragments, time)| (&mut fragments[0], time)))?;
+            tally.add(environments.results(), environments.results().rewards(), step, environments.numbers().start);
+        }
+        Ok(())
+    }
+
+    /// Visits all that its agents remember. Each array has as many bytes for every environment.
+    fn visit(&mut self, visit: &mut Visit) {
+        for Chooser { recording, rows, now, .. } in &mut self.choosers {
+            let prefix = format!("env.{}{}", recording.prefix, if rows.past { "past" } else { "column" });
+            for column in Vec::from_iter(now.columns().map(|(column, _)| column)) {
+                visit(format!("{prefix}.{}", recording.graph.column_spec(column).name), now.values_mut(column));
+            }
+        }
+        self.game.iter_mut().for_each(|game| game.visit(visit));
+    }
+
+    /// Appends its environments' rows to a checkpoint's arrays. Unless `whole`, they will restart on resuming.
+    pub fn save(&mut self, arrays: &mut Arrays, whole: bool) -> Result<()> {
+        arrays.append("env.episode", self.environments.episodes());
+        let Some(states) = whole.then(|| self.environments.save()).transpose()?.flatten() else { return Ok(()) };
+        arrays.append("env.return", &self.tally.totals);
+        arrays.append("env.length", &self.tally.lengths);
+        for state in states {
+            arrays.append("env.state_length", &[state.len() as u64]);
+            arrays.append("env.state", &state);
+        }
+        self.visit(&mut |name, bytes| arrays.append(&name, bytes));
+        Ok(())
+    }
+
+    /// Takes its rows from the arrays of a job with `envs` environments. If they do not fit, it needs a reset.
+    pub fn restore(&mut self, arrays: &Arrays, envs: usize) -> Result<bool> {
+        let (rows, mut fit) = (self.environments.numbers(), true);
+        self.visit(&mut |name, bytes| {
+            let size = bytes.len() / rows.len();
+            let saved = arrays.rows::<u8>(&name, envs * size, rows.start * size..rows.end * size);
+            fit &= saved.map(|saved| bytes.copy_from_slice(&saved)).is_some();
+        });
+        let saved = || {
+            let (all, lengths) =
+                (arrays.get::<u8>("env.state")?, arrays.rows::<u64>("env.state_length", envs, 0..rows.end)?);
+            let mut rest = &all[..];
+            let state = |&len: &u64| Some(rest.split_off(..usize::try_from(len).ok()?)?.to_vec());
+            let states: Vec<_> = lengths.iter().map(state).collect::<Option<_>>()?;
+            let tally = Tally {
+                totals: arrays.rows("env.return", envs, rows.clone())?,
+                lengths: arrays.rows("env.length", envs, rows.clone())?,
+                ended: Vec::new(),
+            };
+            Some((arrays.rows::<u64>("env.episode", envs, rows.clone())?, states, tally))
+        };
+        let Some((episodes, states, tally)) = saved().filter(|_| fit) else { return Ok(false) };
+        self.environments.load(&episodes, &states[rows.start..])?;
+        self.tally = tally;
+        Ok(true)
+    }
+}

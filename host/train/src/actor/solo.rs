@@ -1,0 +1,63 @@
+//! Steps environments of one agent, whole columns at a time.
+
+use std::ops::Range;
+
+use sandlot_sandbox::{Environments, Result, Results};
+use sandlot_tensor::Table;
+
+use super::chooser::Chooser;
+
+/// Takes the chosen actions, and stores the step at a time of a fragment.
+pub(super) fn step(
+    chooser: &mut Chooser,
+    environments: &mut Environments,
+    store: Option<(&mut Table, usize)>,
+) -> Result<()> {
+    chooser.check(0..chooser.now.batch())?;
+    environments.step(|part| chooser.action(part))?;
+
+    let (recording, results) = (chooser.recording.clone(), environments.results());
+    let columns = &recording.columns;
+    if let Some((fragment, time)) = store {
+        chooser.now.columns().for_each(|(column, _)| fragment.put(column, time, 0, chooser.now.values(column)));
+        chooser.outputs.iter().for_each(|&column| fragment.put(column, time, 0, chooser.chosen().values(column)));
+        fragment.put(columns.reward, time, 0, results.reward_bytes());
+        fragment.put(columns.terminated, time, 0, results.terminated());
+        fragment.put(columns.truncated, time, 0, results.truncated());
+        for (part, &column) in columns.next.iter().enumerate() {
+            if let Some(rows) = fragment.values_mut(column).chunks_exact_mut(results.observation(part).len()).nth(time)
+            {
+                results.next_observation(part, rows);
+            }
+        }
+        for (part, column) in columns.next_mask.iter().enumerate() {
+            if let (&Some(column), Some(mask)) = (column, results.mask(part))
+                && fragment.has(column)
+            {
+                results.next_mask(part, &mut fragment.values_mut(column)[time * mask.len()..][..mask.len()]);
+            }
+        }
+    }
+    chooser.now.put(columns.last_reward, 0, 0, results.reward_bytes());
+    columns.states.iter().for_each(|&(state, carry)| chooser.carry(state, carry));
+    observe(chooser, results, 0..0);
+    Ok(())
+}
+
+/// Takes in the observations, and clears the past of rows that were reset or whose episode ended.
+pub(super) fn observe(chooser: &mut Chooser, results: &Results, reset: Range<usize>) {
+    let (columns, now) = (&chooser.recording.columns, &mut chooser.now);
+    columns.observation.iter().enumerate().for_each(|(part, &column)| now.put(column, 0, 0, results.observation(part)));
+    for (part, column) in columns.mask.iter().enumerate() {
+        if let (&Some(column), Some(mask)) = (column, results.mask(part)) {
+            now.put(column, 0, 0, mask);
+        }
+    }
+    now.values_mut::<u8>(columns.start).fill(0);
+    for row in reset.chain(results.ended().iter().copied()) {
+        now.values_mut::<u8>(columns.start)[row] = 1;
+        for column in columns.states.iter().map(|&(state, _)| state).chain([columns.last_reward]) {
+            now.row_mut(column, row).fill(0);
+        }
+    }
+}

@@ -1,0 +1,133 @@
+//! Who plays each agent of each environment.
+//!
+//! Each environment has a home team, which the teams take in turn. Opponents play the others, and returns are its.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use sandlot_sandbox::{Choice, Group, Policies, Spec};
+use serde::{Deserialize, Serialize};
+
+/// The config's `[self_play]`.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub struct SelfPlay {
+    /// The steps between the versions that are kept.
+    pub every: u64,
+    /// How many of the newest are kept.
+    pub keep: usize,
+    /// The share of the environments that play against them. In the others, both sides learn.
+    pub share: f64,
+}
+
+/// A policy that is trained, by an instance of the algorithm that it has to itself.
+#[derive(Clone)]
+pub struct Trainee {
+    /// See [`Recording::prefix`](sandlot_sandbox::Recording::prefix).
+    pub prefix: String,
+    /// The spaces of its agents.
+    pub spec: Arc<Spec>,
+    /// What builds its networks.
+    pub policies: Policies,
+}
+
+/// What chooses an agent's actions.
+#[derive(Clone)]
+pub enum Player {
+    /// The trainee with this number.
+    Trainee(usize),
+    /// A past version of it.
+    Past(usize),
+    /// A scripted policy.
+    Scripted(Choice),
+}
+
+/// The players of one group.
+#[derive(Clone)]
+pub struct Casting {
+    /// Plays its agents.
+    pub own: Player,
+    /// Plays them instead when they are not on the home team.
+    pub opponent: Option<Player>,
+}
+
+/// The players of all groups.
+#[derive(Clone)]
+pub struct Lineup {
+    pub(crate) groups: Vec<Group>,
+    /// For each group.
+    pub castings: Vec<Casting>,
+    /// The teams that have a trainee; or all, if none has.
+    home_teams: Vec<u32>,
+    past_share: f64,
+}
+
+impl Lineup {
+    /// `past_share` is that of [`SelfPlay`].
+    pub fn new(spec: &Arc<Spec>, castings: Vec<Casting>, past_share: f64) -> Self {
+        let (groups, trained) = (spec.groups(), |casting: &Casting| matches!(casting.own, Player::Trainee(_)));
+        let at_home =
+            groups.iter().zip(&castings).filter(|(_, casting)| trained(casting) || !castings.iter().any(trained));
+        let home_teams = Vec::from_iter(BTreeSet::from_iter(at_home.flat_map(|(group, _)| group.teams.clone())));
+        Self { groups, castings, home_teams, past_share }
+    }
+
+    /// One scripted policy for every agent.
+    pub fn scripted(spec: &Arc<Spec>, policy: &Choice) -> Self {
+        let casting = Casting { own: Player::Scripted(policy.clone()), opponent: None };
+        Self::new(spec, vec![casting; spec.groups().len()], 0.0)
+    }
+
+    /// For evaluation: against this opponent, if there is one, and never against past versions.
+    #[must_use]
+    pub fn against(&self, opponent: Option<&Choice>) -> Self {
+        let mut lineup = self.clone();
+        for casting in &mut lineup.castings {
+            let kept = casting.opponent.take().filter(|player| !matches!(player, Player::Past(_)));
+            casting.opponent = opponent.cloned().map(Player::Scripted).or(kept);
+        }
+        lineup
+    }
+
+    /// The scripted policies.
+    pub fn scripts(&self) -> impl Iterator<Item = &Choice> {
+        let players = self.castings.iter().flat_map(|casting| [&casting.own].into_iter().chain(&casting.opponent));
+        players.filter_map(|player| if let Player::Scripted(choice) = player { Some(choice) } else { None })
+    }
+
+    pub(crate) fn home_team(&self, environment: usize) -> u32 {
+        self.home_teams[environment % self.home_teams.len()]
+    }
+
+    /// Whether an agent is played by its group's opponent.
+    pub(crate) fn is_opponent(&self, environment: usize, group: usize, agent: usize) -> bool {
+        let among_first = |rounds: usize| (rounds as f64 * self.past_share).ceil();
+        let round = environment / self.home_teams.len();
+        self.groups[group].teams[agent] != self.home_team(environment)
+            && match self.castings[group].opponent {
+                Some(Player::Past(_)) => among_first(round + 1) > among_first(round),
+                ref opponent => opponent.is_some(),
+            }
+    }
+
+    /// The group and the number of each agent of an environment that a trainee plays, or that its `past` plays.
+    pub(crate) fn seats(&self, environment: usize, trainee: usize, past: bool) -> impl Iterator<Item = (usize, usize)> {
+        let agents = self
+            .groups
+            .iter()
+            .enumerate()
+            .flat_map(|(index, group)| (0..group.teams.len()).map(move |agent| (index, agent)));
+        agents.filter(move |&(group, agent)| {
+            let Casting { own, opponent } = &self.castings[group];
+            match opponent.as_ref().filter(|_| self.is_opponent(environment, group, agent)).unwrap_or(own) {
+                Player::Trainee(index) => *index == trainee && !past,
+                Player::Past(index) => *index == trainee && past,
+                Player::Scripted(_) => false,
+            }
+        })
+    }
+
+    /// The most such seats in any of a job's environments. Each environment has that many rows, some perhaps empty.
+    pub(crate) fn width(&self, envs: usize, trainee: usize, past: bool) -> usize {
+        (0..envs).map(|environment| self.seats(environment, trainee, past).count()).max().unwrap_or(0)
+    }
+}

@@ -1,0 +1,102 @@
+//! What actors are sent of the learners' states, and the past versions that self-play keeps.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::sync::Arc;
+
+use sandlot_tensor::random::Key;
+
+use crate::checkpoint::Arrays;
+use crate::lineup::SelfPlay;
+
+/// Some parts of one learner's state.
+#[derive(Debug, Clone)]
+pub struct Snapshot {
+    ranges: Arc<[Range<usize>]>,
+    values: Vec<f32>,
+}
+
+impl Snapshot {
+    pub(crate) fn new(ranges: &Arc<[Range<usize>]>, state: &[f32]) -> Self {
+        Self {
+            ranges: ranges.clone(),
+            values: Vec::from_iter(ranges.iter().map(|range| &state[range.clone()])).concat(),
+        }
+    }
+
+    /// Each part, with its offset in the state.
+    pub(crate) fn parts(&self) -> impl Iterator<Item = (usize, &[f32])> {
+        let mut rest = &self.values[..];
+        self.ranges.iter().map_while(move |range| Some((range.start, rest.split_off(..range.len())?)))
+    }
+}
+
+/// All that acting depends on: weights, statistics and live options. Lists have an entry for each trainee.
+#[derive(Debug, Clone)]
+pub struct Weights {
+    /// The run's steps so far, which schedules follow.
+    pub(crate) step: u64,
+    /// Its updates so far.
+    pub(crate) version: u64,
+    pub(crate) current: Arc<[Snapshot]>,
+    /// The version that opponents play, in self-play.
+    pub(crate) past: Arc<[Snapshot]>,
+}
+
+impl Weights {
+    /// From each trainee's whole state, after `step` steps.
+    pub fn of(states: Vec<Vec<f32>>, step: u64) -> Self {
+        let whole = |values: Vec<f32>| Snapshot { ranges: std::iter::once(0..values.len()).collect(), values };
+        let current: Arc<[_]> = states.into_iter().map(whole).collect();
+        Self { step, version: 0, past: current.clone(), current }
+    }
+}
+
+/// Versions to play against, oldest first.
+pub(crate) struct History {
+    settings: SelfPlay,
+    key: Key,
+    versions: VecDeque<Arc<[Snapshot]>>,
+    /// The step of the newest.
+    step: u64,
+}
+
+impl History {
+    pub fn new(settings: SelfPlay, key: Key) -> Self {
+        Self { settings, key, versions: VecDeque::new(), step: 0 }
+    }
+
+    /// Keeps the current version if one is due, and draws one.
+    pub fn draw(&mut self, current: &Arc<[Snapshot]>, step: u64) -> Arc<[Snapshot]> {
+        if self.versions.is_empty() || step / self.settings.every > self.step / self.settings.every {
+            self.versions.push_back(current.clone());
+            self.step = step;
+        }
+        self.versions.drain(..self.versions.len().saturating_sub(self.settings.keep));
+        self.versions[(self.key.at(step).bits() % self.versions.len() as u64) as usize].clone()
+    }
+
+    pub fn save(&self, arrays: &mut Arrays) {
+        arrays.append("past.step", &[self.step]);
+        self.versions
+            .iter()
+            .flat_map(|version| version.iter())
+            .for_each(|own| arrays.append("past.values", &own.values));
+    }
+
+    /// Takes the saved versions, if they are finite and laid out as `model` is.
+    pub fn restore(&mut self, arrays: &Arrays, model: &[Snapshot]) {
+        let len: usize = model.iter().map(|own| own.values.len()).sum();
+        let fit =
+            |all: &Vec<f32>| len > 0 && all.len().is_multiple_of(len) && all.iter().all(|value| value.is_finite());
+        let saved = arrays.get::<f32>("past.values").filter(fit).zip(arrays.rows::<u64>("past.step", 1, 0..1));
+        let Some((all, step)) = saved else { return };
+        let version = |mut rest: &[f32]| {
+            let take = |own: &Snapshot| {
+                Some(Snapshot { values: rest.split_off(..own.values.len())?.into(), ranges: own.ranges.clone() })
+            };
+            model.iter().map_while(take).collect()
+        };
+        (self.versions, self.step) = (all.chunks_exact(len).map(version).collect(), step[0]);
+    }
+}

@@ -1,0 +1,202 @@
+//! A stochastic policy and a value function over any spaces, for the algorithms that learn both.
+
+use crate::actions::{ActionDistribution, ActionModel};
+use crate::algorithm::Learner;
+use crate::network::{Head, Request};
+use crate::options::{Live, default_if, only_if};
+use crate::plugin::{Error, Result};
+use crate::program::{Acting, Program};
+use crate::recurrence::StatefulNetwork;
+use crate::spec::{Dtype, Part, Spec};
+use crate::statistics::RunningMoments;
+use crate::tensor::Tensor;
+use crate::variable::Variable;
+
+/// Normalised observations and rewards are kept within this many standard deviations.
+const MAX_DEVIATIONS: f64 = 10.0;
+
+crate::options! {
+    pub struct ActorCriticOptions {
+        /// The discount of future rewards.
+        gamma: Live = 0.99, 0.0..=1.0;
+        /// Gives the policy network a value head, in place of a value network.
+        shared: bool = false;
+        /// Standardises observations of `f32` by their running mean and variance.
+        normalize_obs: bool = false, default_if("continuous", true);
+        /// Divides rewards by the running deviation of the discounted return.
+        normalize_reward: bool = false, default_if("continuous", true);
+        /// The first log deviation of continuous actions, in units of half their range. A checkpoint brings its own.
+        log_std: f64 = 0.0, -20.0..=5.0, only_if("continuous");
+    }
+}
+
+/// A network, and what turns its heads into a distribution.
+#[derive(Debug, Clone)]
+pub struct StochasticPolicy {
+    network: StatefulNetwork,
+    actions: ActionModel,
+}
+
+/// The networks `policy` and `value`, and what their inputs and the rewards go through.
+#[derive(Debug, Clone)]
+pub struct ActorCritic {
+    /// The policy that acts and learns.
+    pub policy: StochasticPolicy,
+    /// Its last head is the value. Absent if the policy has that head.
+    critic: Option<StatefulNetwork>,
+    /// Each part of the observation, with its moments if it is normalised.
+    parts: Vec<(Part, Option<RunningMoments>)>,
+    gamma: Live,
+    returns: Option<(Program, RunningMoments)>,
+    track_observations: Option<Program>,
+}
+
+impl ActorCritic {
+    /// The abilities of an algorithm that is built on this.
+    pub const ABILITIES: [&str; 7] =
+        ["discrete", "multi-discrete", "multi-binary", "continuous", "masks", "recurrent", "agents"];
+
+    /// Builds the networks, and records the acting program. That stores each action's `log_prob`.
+    pub fn new(options: &ActorCriticOptions, spec: &Spec) -> Result<Self> {
+        let (actions, value) = (ActionModel::new(&spec.action, options.log_std)?, Head::new("value", 1, 1.0));
+        let heads = actions.heads().into_iter().chain(options.shared.then(|| value.clone())).collect();
+        let network = StatefulNetwork::new("policy", &Request::new(spec.visible(), heads));
+        let critic = (!options.shared)
+            .then(|| StatefulNetwork::new("value", &Request::new(spec.observation.clone(), vec![value])));
+        if spec.observation.iter().any(|part| part.critic_only)
+            && critic.as_ref().is_none_or(StatefulNetwork::is_recurrent)
+        {
+            let message = "an observation for critics only needs a value network that is neither shared nor recurrent";
+            let cure = "set `shared = false`, and `networks.value.plugin = \"mlp\"`";
+            return Err(Error::new(format!("{message}; {cure}")).in_option("shared"));
+        }
+        let part = |part: &Part| {
+            let normalised = options.normalize_obs && part.space.dtype() == Dtype::F32;
+            (part.clone(), normalised.then(|| RunningMoments::new(&format!("obs.{}", part.name), &part.space.dims())))
+        };
+        let parts: Vec<_> = spec.observation.iter().map(part).collect();
+        let model = Self {
+            policy: StochasticPolicy { network, actions },
+            critic,
+            gamma: options.gamma.clone(),
+            returns: options.normalize_reward.then(|| track_returns(options.gamma.tensor())),
+            track_observations: options.normalize_obs.then(|| track_observations(&parts)),
+            parts,
+        };
+        model.act(Acting::program());
+        Ok(model)
+    }
+
+    /// Acts, and moves on the state of each recurrent network.
+    fn act(&self, acting: Acting) {
+        let (StochasticPolicy { network, actions }, inputs) = (&self.policy, self.inputs(*acting, "obs", false));
+        let distribution = actions.distribution(*acting, &network.act(acting, &inputs));
+        acting.write("log_prob", actions.act(acting, &distribution));
+        if let Some(critic) = self.critic.as_ref().filter(|critic| critic.is_recurrent()) {
+            critic.act(acting, &inputs);
+        }
+    }
+
+    /// What its own policy, or a copy, makes of a program's rows.
+    #[track_caller]
+    pub fn distribution(&self, policy: &StochasticPolicy, program: Program) -> ActionDistribution {
+        policy
+            .actions
+            .distribution(program, &policy.network.apply(program, &self.inputs(program, "obs", false)).outputs)
+    }
+
+    /// The draws that a program's rows were acted on.
+    #[track_caller]
+    pub fn taken(&self, program: Program) -> Vec<Tensor> {
+        self.policy.actions.taken(program)
+    }
+
+    /// The value of each observation, and a way to ask for that of the one that truly followed it.
+    #[track_caller]
+    pub fn values(&self, program: Program) -> (Tensor, impl FnOnce() -> Tensor) {
+        let critic = self.critic.as_ref().unwrap_or(&self.policy.network);
+        let value = |heads: &[Tensor]| heads[heads.len() - 1].reshape(&[]);
+        let applied = critic.apply(program, &self.inputs(program, "obs", true));
+        (value(&applied.outputs), move || value(&critic.apply_after(&applied, &self.inputs(program, "next", true))))
+    }
+
+    /// Each row's reward, normalised if that was asked for.
+    #[track_caller]
+    pub fn reward(&self, program: Program) -> Tensor {
+        let reward = program.read("reward");
+        self.returns.map_or(reward, |(_, returns)| returns.scale(reward).clamp(-MAX_DEVIATIONS, MAX_DEVIATIONS))
+    }
+
+    /// The discount of the value that follows each row: 0 after a termination, but not after a truncation.
+    #[track_caller]
+    pub fn discount(&self, program: Program) -> Tensor {
+        self.gamma.tensor() * (1.0 - program.read("terminated"))
+    }
+
+    /// A frozen copy of the policy, and a program that brings it level again.
+    #[track_caller]
+    pub fn copy_policy(&self, name: &str) -> (StochasticPolicy, Program) {
+        let ((actions, deviations), mut network) = (self.policy.actions.copy(name), self.policy.network.clone());
+        let follow = Program::over_batch("follow");
+        network.network = network.network.copy(name);
+        network.network.follow(follow, self.policy.network.network, 1.0);
+        deviations.into_iter().for_each(|(copy, original)| follow.assign(copy, original.read()));
+        (StochasticPolicy { network, actions }, follow)
+    }
+
+    /// Whether either network has a recurrent state.
+    pub fn is_recurrent(&self) -> bool {
+        self.networks().any(StatefulNetwork::is_recurrent)
+    }
+
+    /// What an optimiser must train.
+    #[track_caller]
+    pub fn parameters(&self) -> Vec<Variable> {
+        self.policy
+            .actions
+            .parameters()
+            .into_iter()
+            .chain(self.networks().flat_map(|own| own.network.parameters()))
+            .collect()
+    }
+
+    /// Learns from a batch. The rewards' scale takes it in before, and the observations' after, so that `learn` sees
+    /// observations as the actors did.
+    pub fn update(&self, learner: &Learner, learn: impl FnOnce()) {
+        self.returns.into_iter().for_each(|(program, _)| learner.run(program));
+        learn();
+        self.track_observations.into_iter().for_each(|program| learner.run(program));
+    }
+
+    fn networks(&self) -> impl Iterator<Item = &StatefulNetwork> {
+        [&self.policy.network].into_iter().chain(&self.critic)
+    }
+
+    fn inputs(&self, program: Program, prefix: &str, for_critic: bool) -> Vec<Tensor> {
+        let input = |(part, moments): &(Part, Option<RunningMoments>)| {
+            let x = program.read(&format!("{prefix}.{}", part.name));
+            moments.map_or(x, |moments| moments.standardize(x).clamp(-MAX_DEVIATIONS, MAX_DEVIATIONS))
+        };
+        self.parts.iter().filter(|(part, _)| for_critic || !part.critic_only).map(input).collect()
+    }
+}
+
+/// Follows the spread of the discounted sum of each episode's rewards so far.
+fn track_returns(gamma: Tensor) -> (Program, RunningMoments) {
+    let acting = Acting::program();
+    let earned = gamma * acting.state("earned", &[]) + acting.read("last_reward");
+    acting.carry("earned", earned);
+    acting.write("earned", earned);
+
+    let (batch, returns) = (Program::over_batch("track returns"), RunningMoments::new("return", &[]));
+    returns.update(batch, gamma * batch.read("earned") + batch.read("reward"));
+    (batch, returns)
+}
+
+fn track_observations(parts: &[(Part, Option<RunningMoments>)]) -> Program {
+    let batch = Program::over_batch("track observations");
+    for (part, moments) in parts {
+        moments.iter().for_each(|moments| moments.update(batch, batch.read(&format!("obs.{}", part.name))));
+    }
+    batch
+}

@@ -1,0 +1,122 @@
+//! Learning from fragments that older weights made, with V-trace (Espeholt et al., 2018).
+
+use crate::actor_critic::ActorCritic;
+use crate::algorithm::{Data, Learner};
+use crate::options::Live;
+use crate::plugin::{Error, Result};
+use crate::program::{Optimizer, OptimizerStep, Program};
+use crate::tensor::Tensor;
+
+crate::options! {
+    pub struct VTraceOptions {
+        /// The steps in a fragment, which gradients also flow back through in a recurrent network.
+        rollout: u32 = 50, 1..;
+        /// The steps in a batch, in whole fragments.
+        batch: u32 = 500, 1..;
+        /// The most steps in one gradient step, in whole fragments; 0 for the whole batch.
+        minibatch: u32 = 0;
+        /// The passes over a batch in one update.
+        epochs: u32 = 1, 1..=1000;
+        /// The replayed fragments in a batch for each fresh one.
+        replay_proportion: f64 = 0.0, 0.0..;
+        /// The most steps that are kept for that.
+        replay_capacity: u32 = 50_000, 1..;
+        /// How gradients become steps.
+        optimizer: String = "adam", Optimizer::NAMES;
+        /// The learning rate.
+        lr: Live = 5e-4, 0.0..;
+        /// How far targets trust later rewards (1) rather than later values (0).
+        lambda: Live = 1.0, 0.0..=1.0;
+        /// The greatest importance weight of a step's own error, in value targets.
+        rho_clip: f64 = 1.0, 0.0..;
+        /// The greatest importance weight that a trace passes on.
+        trace_clip: f64 = 1.0, 0.0..;
+        /// The greatest importance weight of an advantage.
+        advantage_clip: f64 = 1.0, 0.0..;
+        /// The weight of half the squared value error in the loss.
+        value_weight: Live = 0.5, 0.0..;
+        /// The weight of the entropy bonus in the loss.
+        entropy_weight: Live = 0.01, 0.0..;
+        /// Longer gradients are scaled down to this norm; 0 for never.
+        max_grad_norm: f64 = 40.0, 0.0..;
+    }
+}
+
+/// What V-trace makes of a minibatch.
+#[derive(Debug, Clone, Copy)]
+pub struct VTrace {
+    /// Of each step. No gradient flows through it.
+    pub advantage: Tensor,
+    /// Half the mean squared error of the values.
+    pub value_loss: Tensor,
+}
+
+impl VTraceOptions {
+    /// The abilities of an algorithm that is built on this.
+    pub const ABILITIES: [&str; 8] = {
+        let [a, b, c, d, e, f, g] = ActorCritic::ABILITIES;
+        [a, b, c, d, e, f, g, "asynchronous"]
+    };
+
+    /// The plan, for a circular buffer of so many batches that are used so often.
+    pub fn data(&self, buffer: u32, uses: u32) -> Result<Data> {
+        let &Self { rollout, batch, minibatch, replay_proportion, replay_capacity, .. } = self;
+        for (name, steps) in [("batch", batch), ("minibatch", minibatch)] {
+            if !steps.is_multiple_of(rollout) {
+                return Err(Error::new(format!("`{name}`, {steps}, must be a multiple of `rollout`, {rollout}"))
+                    .in_option(name));
+            }
+        }
+        let (batch, replay_capacity) = (batch / rollout, replay_capacity.div_ceil(rollout));
+        if replay_proportion > f64::from(batch - 1) {
+            let message = format!("a batch of {batch} fragments allows a `replay_proportion` of at most {}", batch - 1);
+            return Err(Error::new(message).in_option("replay_proportion"));
+        }
+        Ok(Data::Fragments { steps: rollout, batch, buffer, uses, replay_proportion, replay_capacity })
+    }
+
+    /// Starts the program that learns.
+    #[track_caller]
+    pub fn minibatches(&self) -> Program {
+        Program::over_sequences(
+            "learn",
+            self.rollout,
+            if self.minibatch == 0 { u32::MAX } else { self.minibatch / self.rollout },
+        )
+    }
+
+    /// `log_weight` is the log of each action's importance weight. Any episode's end cuts the trace.
+    #[track_caller]
+    pub fn estimate(&self, batch: Program, model: &ActorCritic, log_weight: Tensor) -> VTrace {
+        let (value, next_value) = model.values(batch);
+        let (weight, discount, goes_on) = (log_weight.exp(), model.discount(batch), 1.0 - batch.read("truncated"));
+
+        let surprise = model.reward(batch) + discount * next_value() - value;
+        let decay = discount * self.lambda.tensor() * weight.min(self.trace_clip) * goes_on;
+        let correction = (weight.min(self.rho_clip) * surprise).accumulate_future(decay);
+        let advantage = weight.min(self.advantage_clip) * (surprise + discount * goes_on * correction.following());
+        VTrace {
+            advantage: advantage.detach(),
+            value_loss: 0.5 * (value - (value + correction).detach()).square().mean(),
+        }
+    }
+
+    /// Takes a gradient step on a policy's loss, the value loss and the entropy bonus, and reports them.
+    #[track_caller]
+    pub fn minimize(&self, batch: Program, model: &ActorCritic, [policy_loss, value_loss, entropy]: [Tensor; 3]) {
+        let loss = policy_loss + self.value_weight.tensor() * value_loss - self.entropy_weight.tensor() * entropy;
+        let max_norm = (self.max_grad_norm > 0.0).then(|| self.max_grad_norm.into());
+        let step = OptimizerStep { loss, rate: self.lr.tensor(), max_norm, gate: None };
+        let grad_norm = Optimizer::named(&self.optimizer, &model.parameters()).minimize(batch, step);
+        for (name, value) in
+            [("policy_loss", policy_loss), ("value_loss", value_loss), ("entropy", entropy), ("grad_norm", grad_norm)]
+        {
+            batch.report(name, value);
+        }
+    }
+
+    /// Makes the passes over a batch.
+    pub fn update(&self, learner: &Learner, model: &ActorCritic, learn: Program) {
+        model.update(learner, || (0..self.epochs).for_each(|_| learner.run_shuffled(learn)));
+    }
+}
