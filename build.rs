@@ -1,9 +1,11 @@
-//! Builds `plugins/` for WebAssembly, and writes the list of components that the binary embeds.
+//! Builds `plugins/` for WebAssembly, and writes the list of components, recipes and sources that the binary embeds.
 
 use std::error::Error;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs};
+
+use wit_bindgen_core::wit_parser::Resolve;
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
@@ -18,7 +20,7 @@ fn main() {
 }
 
 fn build() -> Result<()> {
-    for input in ["Cargo.toml", "Cargo.lock", "sdk/rust/Cargo.toml", "sdk/rust/src", "recipes", "probes", "../wit"] {
+    for input in ["Cargo.toml", "Cargo.lock", "sdk", "templates", "recipes", "probes", "../wit"] {
         println!("cargo::rerun-if-changed=plugins/{input}");
     }
     let plugins = Path::new(&env::var("CARGO_MANIFEST_DIR")?).join("plugins");
@@ -40,8 +42,47 @@ fn build() -> Result<()> {
     for (name, path) in entries(&plugins.join("recipes"))? {
         recipes += &format!("({name:?}, include_str!({path:?})),");
     }
-    fs::write(out.join("builtins.rs"), format!("Builtins {{ plugins: &[{components}], recipes: &[{recipes}] }}"))?;
+    let mut sources = c_bindings(&plugins, &out)?;
+    for folder in ["../wit", "sdk", "templates", "Cargo.lock"].into_iter().chain(EMBEDDED) {
+        let name = folder.strip_prefix("../").map_or_else(|| format!("plugins/{folder}"), String::from);
+        list_files(&plugins.join(folder), &name, &mut sources)?;
+    }
+    let sources: String = sources.iter().map(|(name, path)| format!("({name:?}, include_bytes!({path:?})),")).collect();
+    let builtins = format!("Builtins {{ plugins: &[{components}], recipes: &[{recipes}], sources: &[{sources}] }}");
+    fs::write(out.join("builtins.rs"), builtins)?;
     println!("cargo::rustc-env=SANDLOT_COMPONENTS={}", out.display());
+    Ok(())
+}
+
+/// Generates the C SDK's bindings. Returns each file's name among the sources, and its path.
+fn c_bindings(plugins: &Path, out: &Path) -> Result<Vec<(String, PathBuf)>> {
+    let (wit, mut resolve, mut files) = (out.join("wit"), Resolve::default(), wit_bindgen_core::Files::default());
+    fs::create_dir_all(&wit)?;
+    for (name, path) in
+        entries(&plugins.join("../wit"))?.into_iter().chain([("sdk".into(), plugins.join("sdk/worlds.wit"))])
+    {
+        fs::copy(path, wit.join(name).with_extension("wit"))?;
+    }
+    let (package, _) = resolve.push_dir(&wit)?;
+    let world = resolve.select_world(&[package], Some("stateful-environment"))?;
+    wit_bindgen_c::Opts::default().build().generate(&mut resolve, world, &mut files)?;
+    let write = |(name, bytes): (&str, &[u8])| {
+        Ok((format!("plugins/sdk/c/{name}"), fs::write(out.join(name), bytes).map(|()| out.join(name))?))
+    };
+    files.iter().map(write).collect()
+}
+
+/// Adds a file, or all that a folder holds.
+fn list_files(path: &Path, name: &str, files: &mut Vec<(String, PathBuf)>) -> Result<()> {
+    if path.is_file() {
+        files.push((name.into(), path.into()));
+        return Ok(());
+    }
+    for (_, entry) in
+        entries(path)?.into_iter().filter(|(stem, _)| !["__pycache__", "node_modules", "target"].contains(&&**stem))
+    {
+        list_files(&entry, &format!("{name}/{}", entry.file_name().unwrap_or_default().display()), files)?;
+    }
     Ok(())
 }
 

@@ -30,16 +30,39 @@ need_rust() {
     export PATH=$tools/rust/bin:$PATH
 }
 
+# Installs Debian packages for some purpose, or says that the user must.
+apt_install() {
+    local purpose=$1 sudo=
+    shift
+    has apt-get || { say "install $purpose, which on Debian is: $*"; return; }
+    [ "$(id -u)" = 0 ] || sudo=sudo
+    say "installing $purpose with apt-get"
+    $sudo apt-get update -qq >&2
+    $sudo env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq "$@" >&2
+}
+
 # The tests run shaders on whichever adapter there is, and fail without one.
 need_vulkan() {
     [ "$(uname)" = Linux ] || return 0
     compgen -G '/usr/share/vulkan/icd.d/lvp_icd*' >/dev/null && /sbin/ldconfig -p | grep 'libvulkan\.so\.1' >/dev/null && return
-    has apt-get || { say "install Mesa's lavapipe and the Vulkan loader, unless you have a GPU driver"; return; }
-    local sudo=
-    [ "$(id -u)" = 0 ] || sudo=sudo
-    say "installing software Vulkan with apt-get"
-    $sudo apt-get update -qq >&2
-    $sudo env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq mesa-vulkan-drivers libvulkan1 >&2
+    apt_install "software Vulkan" mesa-vulkan-drivers libvulkan1
+}
+
+# Puts the compilers for plugins in C, Python and JavaScript on PATH, with the linters.
+need_toolchains() {
+    [ -n "${WASI_SDK_PATH:-}" ] ||
+        echo 'int main(void) { return 0; }' | clang-19 --target=wasm32-wasi -xc - -o /dev/null 2>/dev/null ||
+        apt_install "clang for WASI" clang-19 lld-19 wasi-libc libclang-rt-19-dev-wasm32
+    need_python tools .dev/requirements.txt
+    has npm || fail "install Node.js 20 or later, with npm"
+    if ! cmp -s "$root/.dev/package-lock.json" "$tools/node/installed.json"; then
+        say "installing .dev/package.json in $tools/node"
+        mkdir -p "$tools/node"
+        cp "$root"/.dev/package{,-lock}.json "$tools/node"
+        npm ci --silent --prefix "$tools/node" >&2
+        cp "$root/.dev/package-lock.json" "$tools/node/installed.json"
+    fi
+    export PATH=$tools/node/node_modules/.bin:$PATH
 }
 
 # Puts a virtual environment with the packages of a requirements file on PATH.

@@ -5,7 +5,8 @@ use crate::rig::{Desk, SMALL};
 /// The 174th step of 8 environments in turn is the 22nd of environment 5, in the third update.
 fn faulty(fault: &str) -> String {
     format!(
-        "train --env probe-env {SMALL} --set run.threads=1 --set env.fault={fault} --set env.fault_after=173 --out run"
+        "train --env probe-env {SMALL} --set run.threads=1 --set env.fault={fault} --set env.fault_after=173 \
+         --set limits.restarts=0 --out run"
     )
 }
 

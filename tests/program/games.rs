@@ -166,3 +166,15 @@ fn what_a_game_cannot_do_is_refused_by_name() {
         assert!(!desk.path("runs").exists());
     }
 }
+
+#[test]
+fn a_runs_config_builds_each_groups_networks_again() {
+    let desk = Desk::new();
+    desk.json(&format!(
+        "{} --steps 128 --out run",
+        train("ppo", "agents.right.hidden=[5] networks.value.activation=relu")
+    ));
+    assert_eq!(desk.weights("run", 128)["right/value.layer0.bias"].len(), 5);
+    desk.json("resume run --steps 256 --set agents.left.opponent=random");
+    desk.run("resume run --set agents.right.activation=relu").ends(2, &["`agents.right` does not apply to `resume`"]);
+}

@@ -1,5 +1,7 @@
 //! Whole-program tests: the binary as users run it, and the built-in plugins against independent references.
 
+mod authoring;
+mod check;
 mod checkpoints;
 mod commands;
 mod config;
@@ -13,8 +15,13 @@ mod games;
 mod learning;
 mod pipeline;
 mod preprocess;
+mod python;
 mod refusals;
+mod registry;
 mod replay;
+mod restarts;
 mod resume;
 mod rig;
+mod sandbox;
 mod updates;
+mod workshop;

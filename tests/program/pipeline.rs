@@ -130,7 +130,8 @@ fn a_fault_in_an_actor_ends_the_run_and_leaves_finite_weights() {
     for (fault, phrase) in [("nan-obs", "`obs.obs` is NaN"), ("panic", "the probe gave up"), ("spin", "took more than")]
     {
         let desk = Desk::new();
-        let faulty = format!("env.fault={fault} env.fault_after=1000 limits.call_seconds=2 eval.every=0");
+        let faulty =
+            format!("env.fault={fault} env.fault_after=1000 limits.call_seconds=2 limits.restarts=0 eval.every=0");
         desk.run(&train("appo", &faulty)).ends(1, &["environment `probe-env`", "at step", phrase]);
         let last = *desk.checkpoints("run").last().unwrap();
         assert!(last > 0 && desk.weights("run", last).values().flatten().all(|weight| weight.is_finite()));
@@ -205,6 +206,10 @@ fn settings_that_do_nothing_or_cannot_work_are_refused() {
     for (line, phrase) in [
         ("train cartpole-ppo --set pipeline.queue=3".into(), "only for asynchronous algorithms"),
         (train("appo", "pipeline.overlap=false pipeline.loaders=2"), "with `pipeline.overlap`"),
+        (train("appo", "algorithm.kl_target=5"), "while `kl_weight` is 0"),
+        (train("impala", "algorithm.replay_capacity=7"), "while `replay_proportion` is 0"),
+        (train("impala", "pipeline.actors=7"), "more actors than"),
+        (train("impala", "run.device_mb=7"), "uses no GPU"),
         (train("appo", "algorithm.batch=44"), "must be a multiple of `rollout`"),
         (train("impala", "algorithm.replay_proportion=4.5"), "at most 4"),
         (
@@ -220,4 +225,34 @@ fn settings_that_do_nothing_or_cannot_work_are_refused() {
         desk.run(&line).ends(2, &[phrase]);
         assert!(!desk.path("run").exists() && !desk.path("runs").exists());
     }
+}
+
+#[test]
+fn replayed_fragments_are_the_fresh_ones_with_each_frame_kept_once() {
+    // With room for one fragment, each batch after the first is the last fresh one and a new one. Without learning, the
+    // value loss of a batch is then the mean of those that the two have alone.
+    let stacked = "env.task=picture env.length=11 preprocess.frame_stack=4 run.envs=1 pipeline.overlap=false algorithm.lr=0 run.steps=80";
+    let losses = |more: &str| {
+        let desk = Desk::new();
+        desk.json(&train("impala", &format!("{stacked} {more}")));
+        Vec::from_iter(desk.rows("run", "train").iter().map(|row| number(&row["value_loss"])))
+    };
+    let (alone, mixed) = (
+        losses("algorithm.batch=8"),
+        losses("algorithm.batch=16 algorithm.replay_proportion=1 algorithm.replay_capacity=8"),
+    );
+    let pairs = Vec::from_iter(alone.windows(2).map(|pair| (pair[0] + pair[1]) / 2.0));
+    crate::rig::assert_close(mixed, &pairs, 1e-4, "value loss");
+
+    let desk = Desk::new();
+    let pixels = "env.view=pixels preprocess.frame_stack=4 policy.plugin=mlp policy.hidden=[] run.envs=2 algorithm.batch=100 \
+                  algorithm.replay_proportion=1 eval.every=0";
+    let run =
+        desk.json(&format!("train --env bricks --algorithm impala --device cpu --steps 2k --out run {}", set(pixels)));
+    let files = fs::read_dir(desk.checkpoint("run", run["steps"].as_u64().unwrap())).unwrap().flatten();
+    let bytes: u64 = files
+        .filter(|file| file.file_name().to_string_lossy().starts_with("replay-"))
+        .map(|file| file.metadata().unwrap().len())
+        .sum();
+    assert!((84 * 84..9000).contains(&(bytes / run["sampled_steps"].as_u64().unwrap())), "{bytes}");
 }

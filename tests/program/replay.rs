@@ -27,12 +27,11 @@ struct Rig {
 }
 
 fn row(table: &Table, columns: &[Column], index: usize) -> Vec<u8> {
-    let rows = table.time() * table.batch();
+    // Fragments have `start` only so that the replay can see gaps.
     columns
         .iter()
-        .flat_map(|&column| {
-            table.values::<u8>(column).chunks(table.values::<u8>(column).len() / rows).nth(index).unwrap()
-        })
+        .filter(|&&column| table.columns().any(|(own, spec)| own == column && spec.name != "start"))
+        .flat_map(|&column| table.row(column, index))
         .copied()
         .collect()
 }

@@ -74,8 +74,12 @@ fn a_whole_update_matches_pytorch() {
         include_str!("../reference/vtrace.json"),
     ];
     let cases: Vec<_> = files.into_iter().flat_map(|file| serde_json::from_str::<Vec<Value>>(file).unwrap()).collect();
+    assert_matches_reference(&cases);
+}
+
+pub fn assert_matches_reference(cases: &[Value]) {
     for device in devices() {
-        for case in &cases {
+        for case in cases {
             let job = job(&serde_json::from_value::<Vec<String>>(case["config"].clone()).unwrap());
             let (graph, mut engine) = update(
                 &job,

@@ -43,7 +43,7 @@ SHARED: dict[str, Any] = {
     "entropy_weight": 0.05,
     "max_grad_norm": 0.9,
 }
-APPO: dict[str, Any] = {"buffer": 1, "uses": 1, "clip": 0.1, "target_clip": 1.05, "kl_weight": 0.4, "target_kl": 0.002}
+APPO: dict[str, Any] = {"buffer": 1, "uses": 1, "clip": 0.1, "target_clip": 1.05, "kl_weight": 0.4, "kl_target": 0.002}
 KEPT = ("normalize_obs", "normalize_reward", "shared", "optimizer")
 
 
@@ -157,7 +157,7 @@ def learn(case: Case, options: dict[str, Any]) -> list[dict[str, float]]:
         if kl_weight is not None and update == 1:
             follow(case, 0)
             kl = sum(each["kl"] for each in metrics) / len(metrics)
-            kl_weight *= 1.5 if kl > 2 * options["target_kl"] else 0.5 if kl < options["target_kl"] / 2 else 1
+            kl_weight *= 1.5 if kl > 2 * options["kl_target"] else 0.5 if kl < options["kl_target"] / 2 else 1
     return metrics
 
 
@@ -190,7 +190,7 @@ def main() -> None:
     torch.manual_seed(0)
     cases = [ask("impala", case(), {}) for case in (Discrete, Convolutional, Recurrent, Padded)]
     cases += [ask("appo", case(), APPO) for case in (Normalised, Convolutional, Recurrent, Padded)]
-    cases.append(ask("appo", Mixed(), APPO | {"target_kl": 10.0}))
+    cases.append(ask("appo", Mixed(), APPO | {"kl_target": 10.0}))
     lines = [json.dumps(case, separators=(",", ":"), allow_nan=False) for case in cases]
     Path(__file__).with_suffix(".json").write_text("[\n" + ",\n".join(lines) + "\n]\n")
 

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use clap::{ArgAction, Parser, Subcommand};
+use clap::{ArgAction, Parser, Subcommand, ValueEnum};
 
 /// Reinforcement learning with sandboxed WebAssembly plugins
 #[derive(Parser)]
@@ -34,6 +34,92 @@ pub enum Command {
     Devices,
     /// Step one environment, and print a JSON line for each step
     Trace(Trace),
+    /// Write, build and check a plugin
+    #[command(subcommand)]
+    Plugin(PluginCommand),
+    /// Make the logged calls into an environment again
+    Replay(Replay),
+}
+
+#[derive(Subcommand)]
+pub enum PluginCommand {
+    /// Start a plugin from a template, or from a built-in's source
+    New(NewPlugin),
+    /// Build the plugin in a folder
+    Build {
+        #[arg(default_value = ".")]
+        dir: PathBuf,
+        /// Where to put it [default: DIR/NAME.wasm]
+        #[arg(long, value_name = "FILE.wasm")]
+        out: Option<PathBuf>,
+    },
+    /// Run a plugin against its contract, and print its speed
+    Check(Check),
+}
+
+#[derive(clap::Args)]
+pub struct NewPlugin {
+    /// A new or empty folder, whose name is the plugin's
+    pub dir: PathBuf,
+    #[arg(long, ignore_case = true, required_unless_present = "from")]
+    pub kind: Option<PluginKind>,
+    #[arg(long, ignore_case = true, default_value = "rust")]
+    pub lang: Language,
+    /// The built-in to start from: any in Rust, and ppo in Python
+    #[arg(long, value_name = "NAME")]
+    pub from: Option<String>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum PluginKind {
+    #[value(alias = "environment")]
+    Env,
+    Policy,
+    Algorithm,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum Language {
+    Rust,
+    C,
+    #[value(alias = "py")]
+    Python,
+    #[value(alias = "javascript")]
+    Js,
+    #[value(alias = "typescript")]
+    Ts,
+}
+
+#[derive(clap::Args)]
+pub struct Check {
+    /// The path of a .wasm file, or a plugin's name
+    #[arg(value_name = "FILE.wasm")]
+    pub plugin: String,
+    /// The environment to try a policy or an algorithm in [default: cartpole, or pendulum]
+    #[arg(long)]
+    pub env: Option<String>,
+    #[command(flatten)]
+    pub overrides: Overrides,
+}
+
+#[derive(clap::Args)]
+pub struct Replay {
+    /// A file in a run's `calls` folder
+    pub log: PathBuf,
+    /// The environment, in place of the run's: a build that may have the cure
+    #[arg(long)]
+    pub env: Option<String>,
+    #[command(flatten)]
+    pub overrides: Overrides,
+    #[command(flatten)]
+    pub trust: Trust,
+}
+
+#[derive(clap::Args)]
+pub struct Trust {
+    /// Let plugins read the folders that the run was granted, if they are within DIR; without DIR, wherever they are
+    #[arg(long, value_name = "DIR", num_args = 0..=1)]
+    pub allow_dir: Option<Vec<PathBuf>>,
 }
 
 #[derive(clap::Args)]
@@ -73,6 +159,9 @@ pub struct Train {
     /// Start from this run's weights and normalisers: DIR, DIR@best or DIR@STEP
     #[arg(long, value_name = "DIR")]
     pub init: Option<String>,
+    /// Stop at the first value in the graph that is not finite, and name it; this is slow
+    #[arg(long)]
+    pub debug_numerics: bool,
 }
 
 #[derive(clap::Args)]
@@ -88,6 +177,11 @@ pub struct Resume {
     pub device: Option<String>,
     #[command(flatten)]
     pub overrides: Overrides,
+    /// Stop at the first value in the graph that is not finite, and name it; this is slow
+    #[arg(long)]
+    pub debug_numerics: bool,
+    #[command(flatten)]
+    pub trust: Trust,
 }
 
 #[derive(clap::Args)]
@@ -115,6 +209,11 @@ pub struct Eval {
     pub explore: bool,
     #[command(flatten)]
     pub overrides: Overrides,
+    /// Stop at the first value in the graph that is not finite, and name it; this is slow
+    #[arg(long)]
+    pub debug_numerics: bool,
+    #[command(flatten)]
+    pub trust: Trust,
 }
 
 #[derive(clap::Args)]

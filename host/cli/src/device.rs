@@ -28,9 +28,15 @@ fn parse(text: &str, key: &str) -> Result<Option<Vec<usize>>> {
     wanted.map(Some).ok_or_else(|| Error::new(format!("`{text}` is not a device")).key(key).help(help))
 }
 
-/// Refuses what can be refused without opening a device.
-pub fn check(settings: &RunSettings) -> Result<()> {
-    parse(&settings.device, LEARNER).and(parse(&settings.actor_device, ACTORS)).map(drop)
+/// Refuses what can be refused without opening a device. `own_budget` is whether the user has set `run.device_mb`.
+pub fn check(settings: &RunSettings, own_budget: bool) -> Result<()> {
+    let all = [parse(&settings.device, LEARNER)?, parse(&settings.actor_device, ACTORS)?];
+    if own_budget && settings.device_mb > 0 && all.iter().all(|wanted| wanted.as_ref().is_some_and(Vec::is_empty)) {
+        return Err(Error::new("`run.device_mb` does not apply: the run uses no GPU")
+            .key("run.device_mb")
+            .help("remove it"));
+    }
+    Ok(())
 }
 
 /// Opens the devices. Those on one adapter share a budget.

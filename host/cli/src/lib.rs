@@ -1,6 +1,8 @@
 //! Commands, config and progress.
 
 mod args;
+mod authoring;
+mod check;
 mod commands;
 mod config;
 mod console;

@@ -2,13 +2,14 @@
 
 use std::borrow::Cow;
 use std::cell::RefCell;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use sandlot_sandbox::{Error, Limits, Plugin, Result, Runtime, Sandbox, same_name};
 use sandlot_train::read_file;
 
+use crate::config::trust::Allowed;
 use crate::console::did_you_mean;
 
 /// What the binary embeds, by name.
@@ -16,6 +17,8 @@ use crate::console::did_you_mean;
 pub struct Builtins {
     /// Components.
     pub plugins: &'static [(&'static str, &'static [u8])],
+    /// What plugins are written from, by path: the WIT package, the SDKs, the templates and the built-ins' sources.
+    pub sources: &'static [(&'static str, &'static [u8])],
     /// TOML files.
     pub recipes: &'static [(&'static str, &'static str)],
 }
@@ -38,24 +41,79 @@ pub(crate) fn is_path(name: &str) -> bool {
 /// Loads each plugin once.
 pub struct Registry {
     pub(crate) builtins: Builtins,
+    /// The folders that are searched after the built-ins.
+    pub(crate) search_path: Vec<PathBuf>,
+    pub(crate) allowed: Allowed,
+    pub(crate) debug_numerics: bool,
     runtime: Arc<Runtime>,
     loaded: RefCell<HashMap<PathBuf, Arc<Plugin>>>,
+    /// The hidden files that have been warned of.
+    clashes: RefCell<HashSet<PathBuf>>,
 }
 
 impl Registry {
     /// Starts the WebAssembly engine, which keeps what it compiles under `cache`.
     pub fn new(builtins: &Builtins, cache: Option<PathBuf>) -> Result<Self> {
         let cache = cache.map(|folder| folder.join("compiled"));
-        Ok(Self { builtins: *builtins, runtime: Runtime::new(cache)?, loaded: RefCell::default() })
+        let (search_path, allowed, debug_numerics, loaded, clashes) = Default::default();
+        Ok(Self {
+            builtins: *builtins,
+            search_path,
+            allowed,
+            debug_numerics,
+            runtime: Runtime::new(cache)?,
+            loaded,
+            clashes,
+        })
     }
 
     pub(crate) fn sandbox(&self, limits: Limits) -> Sandbox {
-        Sandbox { runtime: self.runtime.clone(), limits }
+        Sandbox { debug_numerics: self.debug_numerics, ..Sandbox::new(self.runtime.clone(), limits) }
     }
 
-    /// A built-in by its name, or a file by its path from `folder`.
+    /// Each `.wasm` file on the search path, in order. Its name is the file's.
+    pub(crate) fn installed(&self) -> Vec<(String, PathBuf)> {
+        let mut found = Vec::<(String, PathBuf)>::new();
+        for folder in &self.search_path {
+            let mut paths: Vec<_> =
+                folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path()).collect();
+            paths.sort();
+            for path in
+                paths.into_iter().filter(|path| path.extension().is_some_and(|end| end.eq_ignore_ascii_case("wasm")))
+            {
+                if found.iter().all(|(_, known)| *known != path) {
+                    found.push((path.file_stem().unwrap_or_default().to_string_lossy().into(), path));
+                }
+            }
+        }
+        found
+    }
+
+    /// The file that a name means, unless it is a built-in's. Warns of those that it hides.
+    pub(crate) fn find_installed(&self, name: &str) -> Option<PathBuf> {
+        let mut paths = self.installed().into_iter().filter(|(known, _)| same_name(known, name)).map(|(_, path)| path);
+        let first = if self.builtins.plugin(name).is_some() { None } else { paths.next() };
+        let winner = first.as_ref().map_or("the built-in".into(), |path| path.display().to_string());
+        for hidden in paths.filter(|hidden| self.clashes.borrow_mut().insert(hidden.clone())) {
+            tracing::warn!("two plugins are named `{name}`: {winner} is used, and not {}", hidden.display());
+        }
+        first
+    }
+
+    /// Every name that a plugin can be asked for by.
+    pub(crate) fn names(&self) -> Vec<String> {
+        self.builtins
+            .plugins
+            .iter()
+            .map(|(name, _)| (*name).into())
+            .chain(self.installed().into_iter().map(|(name, _)| name))
+            .collect()
+    }
+
+    /// A built-in or an installed plugin by its name, or a file by its path from `folder`.
     pub(crate) fn plugin(&self, sandbox: &Sandbox, name: &str, folder: &Path) -> Result<Arc<Plugin>> {
-        let (builtin, path) = (self.builtins.plugin(name), folder.join(name));
+        let (builtin, path) =
+            (self.builtins.plugin(name), self.find_installed(name).unwrap_or_else(|| folder.join(name)));
         let source = builtin.map_or_else(|| Path::new(".").join(&path), |(name, _)| name.into());
         if let Some(plugin) = self.loaded.borrow().get(&source) {
             return Ok(plugin.clone());
@@ -66,7 +124,7 @@ impl Registry {
                 read_file(&path).map_err(|error| Error::new(format!("cannot read {}: {error}", path.display())))?,
             ),
             None => {
-                let hint = did_you_mean(name, self.builtins.plugins.iter().map(|(name, _)| *name));
+                let hint = did_you_mean(name, self.names().iter().map(String::as_str));
                 return Err(Error::new(format!("there is no plugin `{name}`"))
                     .help(format!("{hint}`sandlot list` shows them all")));
             }

@@ -49,15 +49,12 @@ fn from_json(part: &Part, value: &Value) -> std::result::Result<Vec<u8>, String>
     let numbers: Option<Vec<_>> = items.iter().map(Value::as_f64).collect();
     let numbers =
         numbers.filter(|numbers| numbers.len() == part.width()).ok_or_else(|| format!("cannot be {value}"))?;
-    let mut row = Vec::new();
-    for (number, (low, high)) in numbers.into_iter().zip(part.space.bounds()) {
-        let number = if matches!(part.space, Space::Box { .. }) { number.clamp(low, high) } else { number };
-        match part.space.dtype() {
-            Dtype::F32 => row.extend((number as f32).to_le_bytes()),
-            _ if number.fract() != 0.0 => return Err(format!("takes whole numbers, not {number}")),
-            Dtype::I32 => row.extend((number as i32).to_le_bytes()),
-            Dtype::U8 => row.push(number as u8),
-        }
+    let boxed = matches!(part.space, Space::Box { .. });
+    let clamp = |(number, (low, high)): (f64, _)| if boxed { number.clamp(low, high) } else { number };
+    let numbers: Vec<_> = numbers.into_iter().zip(part.space.bounds()).map(clamp).collect();
+    if let Some(number) = numbers.iter().find(|number| part.space.dtype() != Dtype::F32 && number.fract() != 0.0) {
+        return Err(format!("takes whole numbers, not {number}"));
     }
+    let row = part.bytes(&numbers);
     part.first_fault(&row).map_or(Ok(row), |(_, problem)| Err(problem))
 }

@@ -16,7 +16,7 @@ use crate::instance::{Instance, exported};
 use crate::learner::Steering;
 use crate::plan::Data;
 use crate::record::{Columns, LiveVariable, Recorder};
-use crate::runtime::Sandbox;
+use crate::sandbox::Sandbox;
 use crate::spec::{Spec, describe_need};
 
 /// The policies that build an algorithm's networks.
@@ -94,14 +94,17 @@ impl Algorithm {
         // A policy's own error says more than the algorithm's complaint about it.
         let plan = plan.map_err(|error| recorder.policy_error.clone().unwrap_or(error))?;
         let Plan { data } = parse_document("plan", &plan).map_err(|problem| instance.blame(&problem))?;
-        let recording = recorder.finish(instance.title.clone(), data)?;
+        let recording = recorder.finish(instance.title.clone(), data, sandbox.debug_numerics)?;
         data.check(&recording, &choice.plugin.description).map_err(|problem| instance.blame(&problem))?;
         Ok((Self { instance, guest, state, live }, recording))
     }
 
     /// Brings live options to their values after this many steps.
     pub fn advance(&mut self, step: u64) -> Result<()> {
-        self.live.advance(&mut self.instance, step)
+        self.live
+            .changes(step)
+            .into_iter()
+            .try_for_each(|(name, value)| self.live.set(&mut self.instance, &name, value))
     }
 
     /// Runs one update, after so many steps and earlier updates. The steering comes back whatever happens.

@@ -10,7 +10,7 @@ use crate::bindings::guest;
 use crate::error::Result;
 use crate::instance::{Instance, exported};
 use crate::plugin::Plugin;
-use crate::runtime::Sandbox;
+use crate::sandbox::Sandbox;
 
 /// A number that follows straight lines between points in steps, and stays level outside them.
 #[derive(Debug, Clone, PartialEq)]
@@ -75,7 +75,9 @@ impl Choice {
 
     pub(crate) fn instantiate(&self, sandbox: &Sandbox, key: Key) -> Result<Instance> {
         let plugin = &self.plugin;
-        let instance = Instance::new(sandbox, &plugin.component, &plugin.description.name, plugin.title(), key)?;
+        let folder = sandbox.folders.of(plugin.description.kind);
+        let instance =
+            Instance::new(sandbox, &plugin.component, &plugin.description.name, plugin.title(), key, folder)?;
         Ok(Instance { section: self.section.clone(), ..instance })
     }
 }
@@ -94,15 +96,16 @@ impl Follower {
         Ok(Self { guest, options: options.collect() })
     }
 
-    pub fn advance(&mut self, instance: &mut Instance, step: u64) -> Result<()> {
-        let Some(guest) = &self.guest else { return Ok(()) };
-        for (name, schedule, known) in &mut self.options {
-            let value = schedule.at(step);
-            if value != std::mem::replace(known, value) {
-                instance.call(|store| guest.call_set(store, name, value))?;
-            }
-        }
-        Ok(())
+    /// The options whose values after this many steps are not those that it last gave.
+    pub fn changes(&mut self, step: u64) -> Vec<(String, f64)> {
+        let changed = |(name, schedule, known): &mut (String, Schedule, f64)| {
+            (std::mem::replace(known, schedule.at(step)) != *known).then(|| (name.clone(), *known))
+        };
+        self.options.iter_mut().filter_map(changed).collect()
+    }
+
+    pub fn set(&self, instance: &mut Instance, name: &str, value: f64) -> Result<()> {
+        self.guest.as_ref().map_or(Ok(()), |guest| instance.call(|store| guest.call_set(store, name, value)))
     }
 }
 

@@ -4,7 +4,7 @@
 pub type Result<T> = std::result::Result<T, Error>;
 
 /// The most characters of a plugin's own text that a message repeats.
-const MAX_QUOTE: usize = 2000;
+const MAX_QUOTE: usize = 4000;
 
 /// A refusal or a failure, worded for the user.
 #[derive(Debug, Clone, thiserror::Error)]
@@ -18,12 +18,14 @@ pub struct Error {
     pub place: Option<String>,
     /// What to do about it.
     pub help: Option<String>,
+    /// Whether a plugin crashed or ran past a limit, rather than break the contract.
+    pub trapped: bool,
 }
 
 impl Error {
     /// An error with no place and no help.
     pub fn new(message: impl Into<String>) -> Self {
-        Self { message: message.into(), key: None, place: None, help: None }
+        Self { message: message.into(), key: None, place: None, help: None, trapped: false }
     }
 
     /// Blames a config key.
@@ -53,13 +55,14 @@ impl Error {
 
 impl From<sandlot_tensor::Error> for Error {
     fn from(error: sandlot_tensor::Error) -> Self {
-        let help = "use smaller networks, batches or `run.envs`, or raise `limits.tensor_mb` or `limits.graph_nodes` if it is theirs";
+        let help = "use smaller networks, batches or `run.envs`; or raise `limits.tensor_mb`, `limits.graph_nodes` or \
+                    `limits.operations`, if it is theirs";
         let plain = Self::new(error.to_string());
         match error {
             sandlot_tensor::Error::TooLarge { .. } => plain.help(help),
             sandlot_tensor::Error::OverBudget { .. } => plain
                 .key("run.device_mb")
-                .help("raise `run.device_mb`, or use smaller networks, batches or minibatches"),
+                .help("raise `run.device_mb`, or use smaller networks or batches; without it, a run starts by saying what it needs"),
             _ => plain,
         }
     }

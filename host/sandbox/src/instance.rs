@@ -1,9 +1,11 @@
 //! A running plugin: its store, its limits, and how its faults become errors.
 
+use std::path::Path;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use sandlot_tensor::random::Key;
-use wasmtime::component::{InstancePre, ResourceTable};
+use wasmtime::component::{InstancePre, ResourceTable, ResourceTableError};
 use wasmtime::{ResourceLimiter, Store, Trap, UpdateDeadline, WasmBacktrace};
 use wasmtime_wasi::{WasiCtx, WasiCtxView, WasiView};
 
@@ -13,12 +15,14 @@ use crate::learner::Steering;
 use crate::output::Output;
 use crate::record::Recorder;
 use crate::results::Results;
-use crate::runtime::{Sandbox, mebibytes, ticks};
+use crate::runtime::ticks;
+use crate::sandbox::{Sandbox, mebibytes};
 use crate::wasi::{self, Clock};
 
-const MAX_TABLE_ELEMENTS: usize = 1 << 20;
-const MAX_RESOURCES: usize = 1 << 16;
 const MAX_FRAMES: usize = 8;
+/// The frames that every Rust panic passes through.
+const PANIC_FRAMES: [&str; 5] =
+    ["panicking::", "rust_begin_unwind", "__rust_end_short_backtrace", "report_panics", "rust_panic"];
 
 /// What the imports can reach. The last three are lent for the length of a call.
 pub(crate) struct Host {
@@ -56,10 +60,10 @@ impl Host {
 }
 
 fn over_limit(message: String, limit: &str) -> wasmtime::Error {
-    Error::new(message).help(format!("if it needs that, raise `limits.{limit}`")).into()
+    Error { trapped: true, ..Error::new(message).help(format!("if it needs that, raise `limits.{limit}`")) }.into()
 }
 
-/// Ends a plugin's call from inside an import.
+/// Ends a plugin's call from inside an import, for breaking the contract.
 pub(crate) fn fault(message: impl Into<String>) -> wasmtime::Error {
     Error::new(message).into()
 }
@@ -70,16 +74,31 @@ impl ResourceLimiter for Host {
         if total > mebibytes(limit) {
             return Err(over_limit(format!("it asked for more than {limit} MiB of memory"), "memory_mb"));
         }
+        let (all, limit) = (&self.sandbox.runtime.memory, self.sandbox.limits.total_memory_mb);
+        let grown = |used: usize| used.checked_add(desired - current).filter(|&all| all <= mebibytes(limit));
+        if all.fetch_update(Relaxed, Relaxed, grown).is_err() {
+            return Err(over_limit(
+                format!("all plugins together asked for more than {limit} MiB of memory"),
+                "total_memory_mb",
+            ));
+        }
         self.memory = total;
         Ok(true)
     }
 
     fn table_growing(&mut self, current: usize, desired: usize, _: Option<usize>) -> wasmtime::Result<bool> {
         self.table_elements = self.table_elements.saturating_add(desired - current);
-        if self.table_elements > MAX_TABLE_ELEMENTS {
-            return Err(fault(format!("its tables have more than {MAX_TABLE_ELEMENTS} elements")));
+        let limit = self.sandbox.limits.table_elements;
+        if self.table_elements as u64 > limit {
+            return Err(over_limit(format!("its tables have more than {limit} elements"), "table_elements"));
         }
         Ok(true)
+    }
+}
+
+impl Drop for Host {
+    fn drop(&mut self) {
+        self.sandbox.runtime.memory.fetch_sub(self.memory, Relaxed);
     }
 }
 
@@ -92,8 +111,11 @@ impl WasiView for Host {
 impl types::Host for Host {}
 
 impl host::Host for Host {
+    #[cfg(test)]
+    fn warn(&mut self, _: String) {}
+
     fn abort(&mut self, message: String) -> wasmtime::Result<()> {
-        Err(fault(message))
+        Err(Error { trapped: true, ..Error::new(message) }.into())
     }
 }
 
@@ -108,12 +130,20 @@ pub(crate) struct Instance {
 }
 
 impl Instance {
-    pub fn new(sandbox: &Sandbox, component: &InstancePre<Host>, name: &str, title: String, key: Key) -> Result<Self> {
-        let (clock, output) = (Clock::default(), Output::new(name, sandbox.runtime.output.clone()));
+    pub fn new(
+        sandbox: &Sandbox,
+        component: &InstancePre<Host>,
+        name: &str,
+        title: String,
+        key: Key,
+        folder: Option<&Path>,
+    ) -> Result<Self> {
+        let (clock, output) =
+            (Clock::default(), Output::new(name, sandbox.runtime.output.clone(), sandbox.limits.output_lines));
         let mut host = Host {
             sandbox: sandbox.clone(),
             resources: ResourceTable::new(),
-            wasi: wasi::context(key, &clock, &output),
+            wasi: wasi::context(key, &clock, &output, folder).map_err(|error| error.during(&title))?,
             clock,
             memory: 0,
             table_elements: 0,
@@ -123,7 +153,7 @@ impl Instance {
             recorder: None,
             steering: None,
         };
-        host.resources.set_max_capacity(MAX_RESOURCES);
+        host.resources.set_max_capacity(sandbox.limits.handles as usize);
         host.begin_call();
         let mut store = Store::new(&sandbox.runtime.engine, host);
         store.limiter(|host| host);
@@ -163,15 +193,24 @@ impl Instance {
 }
 
 fn explain(error: &wasmtime::Error) -> Error {
-    if let Some(own) = error.downcast_ref::<Error>() {
-        return Error { message: printable(&own.message), ..own.clone() };
+    let own = error.downcast_ref::<Error>().cloned().or_else(|| {
+        let full = matches!(error.downcast_ref(), Some(ResourceTableError::Full));
+        full.then(|| over_limit("it has too many handles open".into(), "handles"))?.downcast().ok()
+    });
+    let mut found = own.unwrap_or_else(|| {
+        let message = error.downcast_ref::<Trap>().map_or_else(|| error.root_cause().to_string(), Trap::to_string);
+        Error { trapped: true, ..Error::new(message) }
+    });
+    // A message of several lines has the guest's own stack, which says more than its interpreter's would.
+    if found.trapped && !found.message.contains('\n') {
+        let frames = error.downcast_ref::<WasmBacktrace>().map_or(&[][..], WasmBacktrace::frames);
+        let names =
+            frames.iter().filter_map(|frame| Some(format!("{:#}", rustc_demangle::demangle(frame.func_name()?))));
+        for name in names.filter(|name| !PANIC_FRAMES.iter().any(|part| name.contains(part))).take(MAX_FRAMES) {
+            found.message += &format!("\n    in {name}");
+        }
     }
-    let mut message = error.downcast_ref::<Trap>().map_or_else(|| error.root_cause().to_string(), Trap::to_string);
-    let frames = error.downcast_ref::<WasmBacktrace>().map_or(&[][..], WasmBacktrace::frames);
-    for name in frames.iter().filter_map(|frame| frame.func_name()).take(MAX_FRAMES) {
-        message += &format!("\n    in {name}");
-    }
-    Error::new(printable(&message))
+    Error { message: printable(&found.message), ..found }
 }
 
 /// Looks up one of the package's interfaces among an instance's exports.

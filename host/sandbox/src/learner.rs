@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use sandlot_tensor::random::Key;
 use sandlot_tensor::{Column, Dtype, Engine, Graph, Pass, Program, Variable};
@@ -9,9 +10,9 @@ use sandlot_tensor::{Column, Dtype, Engine, Graph, Pass, Program, Variable};
 use crate::bindings::imports::learner;
 use crate::error::ensure;
 use crate::instance::Host;
+use crate::runtime::ticks;
+use crate::sandbox::Limits;
 
-/// The learner's work does not count against a call's deadline, so an endless loop of it must end otherwise.
-const MAX_CALLS: u64 = 1_000_000;
 const MAX_METRICS: usize = 1024;
 const NO_REPLAY: &str = "the algorithm's plan asks for no replay";
 
@@ -41,6 +42,8 @@ pub struct Steering {
     passes: u64,
     /// Those, and the variables read.
     calls: u64,
+    /// The ticks that they have taken.
+    worked: u64,
 }
 
 impl Host {
@@ -49,9 +52,19 @@ impl Host {
         let start = self.sandbox.runtime.now();
         let steering = self.steering.as_mut().ok_or("the learner can be steered only during `update`")?;
         steering.calls += 1;
-        ensure!(steering.calls <= MAX_CALLS, "one update may run programs and read variables {MAX_CALLS} times");
+        // The learner's work does not count against a call's deadline, so an endless loop of it must end otherwise.
+        let Limits { update_calls: calls, update_seconds: seconds, .. } = self.sandbox.limits;
+        ensure!(
+            steering.calls <= calls,
+            "an update called the learner more than {calls} times, which is `limits.update_calls`"
+        );
+        ensure!(
+            steering.worked < ticks(Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX)).saturating_add(1),
+            "an update took more than {seconds} s, which is `limits.update_seconds`"
+        );
         let outcome = work(steering);
-        self.deadline = self.deadline.saturating_add(self.sandbox.runtime.now() - start);
+        let taken = self.sandbox.runtime.now() - start;
+        (self.deadline, steering.worked) = (self.deadline.saturating_add(taken), steering.worked + taken);
         outcome
     }
 }
@@ -69,11 +82,12 @@ impl Steering {
             updates: 0,
             passes: 0,
             calls: 0,
+            worked: 0,
         })
     }
 
     pub(crate) fn begin_update(&mut self, steps: u64, updates: u64) {
-        (self.steps, self.updates, self.passes, self.calls) = (steps, updates, 0, 0);
+        (self.steps, self.updates, self.passes, self.calls, self.worked) = (steps, updates, 0, 0, 0);
     }
 
     fn next_key(&mut self) -> Key {

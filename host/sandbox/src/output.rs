@@ -12,7 +12,6 @@ use wasmtime_wasi::p2::{OutputStream, Pollable, StreamResult};
 use crate::error::printable;
 
 const MAX_LINE: usize = 1000;
-const MAX_LINES: u64 = 100;
 const WINDOW: Duration = Duration::from_secs(10);
 
 /// The lines that all plugins together have printed since a time.
@@ -20,22 +19,25 @@ const WINDOW: Duration = Duration::from_secs(10);
 pub(crate) struct Budget(Mutex<Option<(Instant, u64)>>);
 
 impl Budget {
-    fn print(&self, plugin: &str, line: &[u8]) {
+    fn print(&self, plugin: &str, line: &[u8], limit: u64) {
         let mut window = self.0.lock();
         let (_, lines) = match &mut *window {
             Some(window) if window.0.elapsed() < WINDOW => window,
             stale => {
-                if let Some((_, lines)) = stale.filter(|&(_, lines)| lines > MAX_LINES) {
-                    tracing::warn!("{} lines of plugin output were dropped", lines - MAX_LINES);
+                if let Some((_, lines)) = stale.filter(|&(_, lines)| lines > limit) {
+                    tracing::warn!("{} lines of plugin output were dropped", lines - limit);
                 }
                 stale.insert((Instant::now(), 0))
             }
         };
         *lines += 1;
-        if *lines <= MAX_LINES {
+        if *lines <= limit {
             tracing::info!("[{plugin}] {}", printable(String::from_utf8_lossy(line).trim_end()));
-        } else if *lines == MAX_LINES + 1 {
-            tracing::warn!("plugins may print {MAX_LINES} lines in {} s; dropping the rest", WINDOW.as_secs());
+        } else if *lines == limit + 1 {
+            tracing::warn!(
+                "plugins may print {limit} lines in {} s; dropping the rest (`limits.output_lines`)",
+                WINDOW.as_secs()
+            );
         }
     }
 }
@@ -44,13 +46,14 @@ impl Budget {
 struct Line {
     plugin: String,
     budget: Arc<Budget>,
+    limit: u64,
     text: Vec<u8>,
 }
 
 impl Drop for Line {
     fn drop(&mut self) {
         if !self.text.is_empty() {
-            self.budget.print(&self.plugin, &self.text);
+            self.budget.print(&self.plugin, &self.text, self.limit);
         }
     }
 }
@@ -59,8 +62,8 @@ impl Drop for Line {
 pub(crate) struct Output(Arc<Mutex<Line>>);
 
 impl Output {
-    pub fn new(plugin: &str, budget: Arc<Budget>) -> Self {
-        Self(Arc::new(Mutex::new(Line { plugin: plugin.into(), budget, text: Vec::new() })))
+    pub fn new(plugin: &str, budget: Arc<Budget>, limit: u64) -> Self {
+        Self(Arc::new(Mutex::new(Line { plugin: plugin.into(), budget, limit, text: Vec::new() })))
     }
 }
 
@@ -86,7 +89,7 @@ impl OutputStream for Output {
         let line = &mut *self.0.lock();
         for &byte in &bytes[..] {
             if byte == b'\n' {
-                line.budget.print(&line.plugin, &line.text);
+                line.budget.print(&line.plugin, &line.text, line.limit);
                 line.text.clear();
             } else if line.text.len() < MAX_LINE {
                 line.text.push(byte);

@@ -7,11 +7,11 @@ use sandlot_tensor::random::Key;
 use sha2::{Digest, Sha256};
 use wasmtime::component::InstancePre;
 
-use crate::bindings::{guest, interface};
+use crate::bindings::{VERSION, guest, interface};
 use crate::description::{Description, Kind};
 use crate::error::{Error, Result, printable};
 use crate::instance::{Host, Instance};
-use crate::runtime::Sandbox;
+use crate::sandbox::Sandbox;
 
 /// A plugin that is ready to be instantiated.
 pub struct Plugin {
@@ -41,6 +41,15 @@ impl Plugin {
         let compiled = runtime.cache.compile(&runtime.engine, &wasm, &hash);
         let compiled = compiled.map_err(|error| refuse(&format!("is a damaged component: {}", error.root_cause())))?;
         if compiled.get_export_index(None, interface("plugin")).is_none() {
+            let kind = compiled.component_type();
+            if let Some(version) =
+                kind.exports(&runtime.engine).find_map(|(name, _)| name.strip_prefix("sandlot:plugin/plugin@"))
+            {
+                let problem =
+                    format!("was built for version {version} of the WIT package, and this Sandlot has {VERSION}");
+                return Err(refuse(&problem)
+                    .help("build it again with this Sandlot's SDK, or use the Sandlot that it was built for"));
+            }
             return Err(refuse(&format!(
                 "is a component, but no plugin: it does not export `{}`",
                 interface("plugin")
@@ -50,7 +59,7 @@ impl Plugin {
         let component =
             component.map_err(|error| refuse(&format!("imports what this Sandlot does not offer: {error:#}")))?;
 
-        let mut instance = Instance::new(sandbox, &component, source, format!("plugin `{source}`"), Key::new(0))?;
+        let mut instance = Instance::new(sandbox, &component, source, format!("plugin `{source}`"), Key::new(0), None)?;
         let exports = instance.exports;
         let json = instance.call(|store| {
             guest::plugin::GuestIndices::new(&component)?.load(&mut *store, &exports)?.call_describe(store)

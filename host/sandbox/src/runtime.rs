@@ -2,12 +2,10 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 
-use sandlot_tensor::GraphLimits;
-use serde::{Deserialize, Serialize};
 use wasmtime::component::{HasSelf, Linker};
 use wasmtime::{Config, Engine};
 
@@ -21,38 +19,6 @@ use crate::{results, wasi};
 /// Deadlines count ticks rather than time, so that they stand still while the process is suspended.
 const TICK: Duration = Duration::from_millis(100);
 
-/// What one instance of a plugin may use, or make the host use.
-#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
-pub struct Limits {
-    /// Its own memory, in MiB.
-    pub memory_mb: u64,
-    /// The time of one call, in seconds, sleep included and the learner's work left out.
-    pub call_seconds: f64,
-    /// The operations in the graph.
-    pub graph_nodes: u64,
-    /// The variables, a batch, and a program's working memory, each in MiB.
-    pub tensor_mb: u64,
-    /// The replay buffer, in MiB.
-    pub replay_mb: u64,
-}
-
-impl Default for Limits {
-    fn default() -> Self {
-        Self { memory_mb: 1024, call_seconds: 30.0, graph_nodes: 1_000_000, tensor_mb: 4096, replay_mb: 16_384 }
-    }
-}
-
-impl Limits {
-    /// The limits of a graph.
-    pub fn graph(&self) -> GraphLimits {
-        GraphLimits { nodes: self.graph_nodes as usize, bytes: mebibytes(self.tensor_mb) }
-    }
-}
-
-pub(crate) fn mebibytes(count: u64) -> usize {
-    usize::try_from(count.saturating_mul(1 << 20)).unwrap_or(usize::MAX)
-}
-
 pub(crate) fn ticks(time: Duration) -> u64 {
     time.as_nanos().div_ceil(TICK.as_nanos()).try_into().unwrap_or(u64::MAX)
 }
@@ -63,6 +29,8 @@ pub struct Runtime {
     pub(crate) linker: Linker<Host>,
     pub(crate) cache: Cache,
     pub(crate) output: Arc<Budget>,
+    /// The bytes in the memories of all instances.
+    pub(crate) memory: AtomicUsize,
     ticks: Arc<AtomicU64>,
     /// The clock's thread ends when this is dropped.
     _alive: mpsc::Sender<()>,
@@ -96,19 +64,10 @@ impl Runtime {
             }
         })?;
         let cache = Cache::open(cache);
-        Ok(Arc::new(Self { engine, linker, cache, output: Arc::default(), ticks, _alive: alive }))
+        Ok(Arc::new(Self { engine, linker, cache, output: Arc::default(), memory: 0.into(), ticks, _alive: alive }))
     }
 
     pub(crate) fn now(&self) -> u64 {
         self.ticks.load(Ordering::Relaxed)
     }
-}
-
-/// A runtime, and the limits that plugins get in it.
-#[derive(Clone)]
-pub struct Sandbox {
-    /// The engine.
-    pub runtime: Arc<Runtime>,
-    /// The limits of each instance.
-    pub limits: Limits,
 }

@@ -9,7 +9,7 @@ use crate::choice::Choice;
 use crate::error::Result;
 use crate::instance::{Instance, exported};
 use crate::results::Results;
-use crate::runtime::{Sandbox, mebibytes};
+use crate::sandbox::{Sandbox, mebibytes};
 use crate::spec::Spec;
 
 /// An agent whose turn it is.

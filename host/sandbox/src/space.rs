@@ -208,6 +208,15 @@ impl Part {
         })
     }
 
+    /// The rows that hold these numbers.
+    pub fn bytes(&self, numbers: &[f64]) -> Vec<u8> {
+        match self.space.dtype() {
+            Dtype::F32 => numbers.iter().flat_map(|&x| (x as f32).to_le_bytes()).collect(),
+            Dtype::I32 => numbers.iter().flat_map(|&x| (x as i32).to_le_bytes()).collect(),
+            Dtype::U8 => numbers.iter().map(|&x| x as u8).collect(),
+        }
+    }
+
     /// The first row that is not finite, or not within the space, and what is wrong with it.
     pub fn first_fault(&self, rows: &[u8]) -> Option<(usize, String)> {
         let mut numbers = self.numbers(rows).enumerate();

@@ -1,5 +1,7 @@
-//! The WASI that plugins see: no files, network or variables, seeded randomness, and a clock that only sleep moves.
+//! The WASI that plugins see: no network or variables, no files but a granted folder's,
+//! seeded randomness, and a clock that only sleep moves.
 
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
@@ -8,8 +10,9 @@ use sandlot_tensor::random::Key;
 use wasmtime::StoreContextMut;
 use wasmtime::component::{Linker, Resource};
 use wasmtime_wasi::p2::{DynPollable, Pollable, subscribe};
-use wasmtime_wasi::{HostMonotonicClock, HostWallClock, WasiCtx, async_trait};
+use wasmtime_wasi::{FsPerms, HostMonotonicClock, HostWallClock, WasiCtx, async_trait};
 
+use crate::error::{Error, Result};
 use crate::instance::Host;
 use crate::output::Output;
 
@@ -39,11 +42,17 @@ impl HostWallClock for Clock {
     }
 }
 
-pub(crate) fn context(key: Key, clock: &Clock, output: &Output) -> WasiCtx {
+pub(crate) fn context(key: Key, clock: &Clock, output: &Output, folder: Option<&Path>) -> Result<WasiCtx> {
     use rand::SeedableRng;
 
     let random = |purpose| rand::rngs::Xoshiro256PlusPlus::seed_from_u64(key.named(purpose).bits());
-    WasiCtx::builder()
+    let mut builder = WasiCtx::builder();
+    if let Some(folder) = folder {
+        let opened = builder.preopened_dir(folder, "/data", FsPerms::ReadOnly);
+        opened.map_err(|error| Error::new(format!("cannot open {}: {error}", folder.display())))?;
+    }
+    Ok(builder
+        .allow_blocking_current_thread(true)
         .stdout(output.clone())
         .stderr(output.clone())
         .secure_random(random("secure"))
@@ -54,7 +63,7 @@ pub(crate) fn context(key: Key, clock: &Clock, output: &Output) -> WasiCtx {
         .allow_tcp(false)
         .allow_udp(false)
         .allow_ip_name_lookup(false)
-        .build()
+        .build())
 }
 
 /// Adds WASI. A deadline cannot interrupt a host call that blocks, so a sleep is charged to it and returns at once.

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use crate::compile::{Plan, Setting};
 use crate::cpu::{CpuBackend, Team};
-use crate::error::{Result, invalid, require, within};
+use crate::error::{Error, Result, invalid, require, within};
 use crate::gpu::{Gpu, GpuBackend, GpuGroup, Parked};
 use crate::graph::{Graph, Program, View};
 use crate::random::Key;
@@ -98,7 +98,11 @@ pub struct Engine {
     state_len: usize,
     state_read: Vec<Range<usize>>,
     pools_rows: bool,
+    /// See [`Graph::watch_numerics`]: the place in the state, and each plan's name and suspects.
+    numerics: Option<(usize, Vec<Suspects>)>,
 }
+
+type Suspects = (String, Vec<String>);
 
 impl Engine {
     /// Compiles the workload's programs. The state and the table start as zeros.
@@ -134,6 +138,14 @@ impl Engine {
         }
         let plans = wanted.iter().map(|&(program, setting)| Plan::new(graph, program, setting));
         let plans = plans.collect::<Result<Vec<_>>>()?;
+        for &Compiled { units, size, full, .. } in programs.values() {
+            let operations = (plans[full].operations() * units as f64 / size as f64) as usize;
+            within(operations, graph.limits.operations, || {
+                format!("the arithmetic in one run of `{}`", plans[full].name)
+            })?;
+        }
+        let watched = |offset| (offset, plans.iter().map(|plan| (plan.name.clone(), plan.suspects.clone())).collect());
+        let numerics = graph.numerics.map(watched);
         let columns = || inputs.union(&outputs).map(|&column| (column, graph.column_spec(column)));
         let bytes = columns().map(|(_, spec)| spec.row_bytes()).sum::<usize>().saturating_mul(rows);
         within(bytes, graph.limits.bytes, || format!("the size in bytes of a batch of {rows} steps"))?;
@@ -141,7 +153,7 @@ impl Engine {
         let state_read = merge_ranges(
             plans.iter().flat_map(|plan| &plan.buffers).filter_map(|b| b.state.map(|at| at..at + b.width)),
         );
-        let pools_rows = plans.iter().flat_map(Plan::steps).any(|step| step.total().is_some());
+        let pools_rows = numerics.is_none() && plans.iter().flat_map(Plan::steps).any(|step| step.total().is_some());
         let (backend, gpus): (Box<dyn Backend>, _) = match device {
             Device::Cpu(team) => (Box::new(CpuBackend::new(team.clone(), graph, plans, &table)?), Vec::new()),
             Device::Gpu(gpu) => (Box::new(GpuBackend::new(gpu.clone(), graph, &plans, &table)?), vec![gpu.clone()]),
@@ -161,6 +173,7 @@ impl Engine {
             state_len: graph.state_len(),
             state_read,
             pools_rows,
+            numerics,
         })
     }
 
@@ -230,7 +243,11 @@ impl Engine {
                 Minibatch { noise, order, first_unit: first as u32, units: units as u32, first_row: pass.first_row };
             self.backend.run(if first + size <= units { full } else { rest }, minibatch, &mut self.table)?;
         }
-        Ok(())
+        let Some((offset, plans)) = &self.numerics else { return Ok(()) };
+        let (mut found, (program, suspects)) = (Vec::new(), &plans[full]);
+        self.backend.read(std::slice::from_ref(&(*offset..offset + 1)), &mut found)?;
+        let first = (found[0] as usize).checked_sub(1).and_then(|index| suspects.get(index));
+        first.map_or(Ok(()), |node| Err(Error::NotFinite { program: program.clone(), node: node.clone() }))
     }
 
     /// The kernels that one minibatch of a program launches.

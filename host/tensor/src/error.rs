@@ -32,6 +32,14 @@ pub enum Error {
         /// The bytes granted.
         budget: usize,
     },
+    /// A value is NaN or infinite, in a graph whose numerics are watched.
+    #[error("in the program `{program}`, the first value that is not finite is {node}")]
+    NotFinite {
+        /// The program's name.
+        program: String,
+        /// Which node.
+        node: String,
+    },
     /// The GPU is missing, lost or out of memory.
     #[error("{0}")]
     Device(String),

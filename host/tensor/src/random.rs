@@ -4,7 +4,7 @@
 
 /// Names an independent stream of random numbers.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Key(pub(crate) [u32; 2]);
+pub struct Key(pub [u32; 2]);
 
 impl Key {
     /// The root of all of a run's streams.

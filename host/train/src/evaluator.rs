@@ -61,6 +61,7 @@ impl Evaluator {
         let (mut played, mut unfinished) = (Vec::new(), 0);
         for (first, wave) in (0..self.episodes).step_by(slots).zip(0u64..) {
             actor.reset(wave)?;
+            actor.tally.ended.clear();
             let mut firsts: Vec<Option<Episode>> = vec![None; slots.min(self.episodes - first)];
             (firsts.len()..slots).for_each(|spare| actor.environments.rest(spare));
             for time in 0..max_length {

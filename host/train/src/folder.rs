@@ -19,6 +19,7 @@ impl RunFolder {
     pub const CONFIG: &str = "config.toml";
     pub(crate) const METRICS: &str = "metrics.jsonl";
     pub(crate) const CHECKPOINTS: &str = "checkpoints";
+    pub(crate) const CALLS: &str = "calls";
     const PLUGINS: &str = "plugins";
     const LOCK: &str = "lock";
 
@@ -44,7 +45,7 @@ impl RunFolder {
     /// Locks a folder that exists.
     pub fn open(path: &Path) -> Result<Self> {
         // The folder may be a stranger's, whose links must not lead writes out of it.
-        for name in [Self::METRICS, Self::CHECKPOINTS, Self::PLUGINS, Self::LOCK] {
+        for name in [Self::METRICS, Self::CHECKPOINTS, Self::CALLS, Self::PLUGINS, Self::LOCK] {
             if fs::symlink_metadata(path.join(name)).is_ok_and(|found| !found.is_file() && !found.is_dir()) {
                 return Err(Error::new(format!("{} is a link or a special file", path.join(name).display())));
             }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use sandlot_sandbox::{Algorithm, Choice, Limits, Policies, Preprocess, Recording, Result, Sandbox, Spec};
+use sandlot_sandbox::{Algorithm, Choice, Folders, Limits, Policies, Preprocess, Recording, Result, Sandbox, Spec};
 use sandlot_tensor::random::Key;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
@@ -29,6 +29,8 @@ pub struct RunSettings {
     pub threads: usize,
     /// The steps between rows of metrics.
     pub log_every: u64,
+    /// Whether every call into an environment is logged.
+    pub log_calls: bool,
 }
 
 /// Which way an evaluation's score is better.
@@ -93,6 +95,8 @@ pub struct Settings {
     pub checkpoint: CheckpointSettings,
     /// The limits that the config asks for. Those in force are the sandbox's.
     pub limits: Limits,
+    /// What plugins may read.
+    pub folders: Folders,
 }
 
 /// An environment with its options, and the spec that those give.

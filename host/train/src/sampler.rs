@@ -130,7 +130,9 @@ impl Sampler {
 
     /// Begins the episode with this number in every environment, after `step` steps of the run.
     pub fn reset(&self, episode: u64, step: u64) -> Result<()> {
-        self.each_actor(|actor, _| actor.environments.advance(step).and_then(|()| actor.reset(episode)))
+        self.each_actor(|actor, _| {
+            actor.advance(step).and_then(|()| actor.reset(episode).or_else(|error| actor.restart(error)))
+        })
     }
 
     /// Fills every share's fragments. `step` counts the run's steps before them.
@@ -168,7 +170,7 @@ impl Sampler {
         }
         for time in 0..self.time {
             for (actor, fragments) in share.actors.iter_mut().zip(&mut *all) {
-                let stepped = actor.finish(step(time), Some((&mut fragments.tables, time)));
+                let stepped = actor.finish_or_restart(step(time), &mut fragments.tables, time);
                 let begun =
                     stepped.and_then(|()| if time + 1 < self.time { actor.begin(step(time + 1)) } else { Ok(()) });
                 begun.map_err(|error| (time, error.during(format_args!("at step {}", step(time + 1)))))?;

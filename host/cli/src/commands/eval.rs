@@ -25,7 +25,8 @@ struct Player {
 
 pub fn run(args: &Eval, registry: &Registry, json: bool) -> Outcome {
     let run = args.run.as_deref().map(checkpoint_of).transpose()?;
-    let mut used = vec!["env", "limits", "run.seed", "eval.episodes", "eval.max_length", "eval.env", "eval.opponent"];
+    let mut used =
+        vec!["env", "limits", "folders", "run.seed", "eval.episodes", "eval.max_length", "eval.env", "eval.opponent"];
     used.extend(if run.is_none() { &["policy", "preprocess"][..] } else { &[] });
     Config::check_flags(&args.overrides.set, "eval", &used)?;
     let mut config = run.as_ref().map_or(Ok(Config::default()), |(folder, _)| Config::of_run(folder))?;

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use sandlot_sandbox::{Kind, Limits, Result};
+use sandlot_sandbox::{Description, Kind, Limits};
 use serde_json::json;
 
 use crate::Outcome;
@@ -11,15 +11,32 @@ use crate::registry::Registry;
 
 pub fn run(registry: &Registry, json: bool) -> Outcome {
     let sandbox = registry.sandbox(Limits::default());
-    let describe = |(name, _): &(&str, _)| Ok(registry.plugin(&sandbox, name, Path::new(""))?.description.clone());
-    let plugins = registry.builtins.plugins.iter().map(describe).collect::<Result<Vec<_>>>()?;
+    let builtins = registry.builtins.plugins.iter().map(|(name, _)| ((*name).to_owned(), None));
+    let installed =
+        registry.installed().into_iter().filter(|(name, path)| registry.find_installed(name).as_ref() == Some(path));
+    let (mut plugins, mut paths) = (Vec::new(), Vec::new());
+    for (name, path) in builtins.chain(installed.map(|(name, path)| (name, Some(path.display().to_string())))) {
+        match registry.plugin(&sandbox, path.as_ref().unwrap_or(&name), Path::new("")) {
+            Ok(plugin) => {
+                let place = path.as_ref().filter(|_| !json).map(|path| format!(" ({path})")).unwrap_or_default();
+                plugins.push(Description {
+                    name,
+                    summary: plugin.description.summary.clone() + &place,
+                    ..plugin.description.clone()
+                });
+                paths.push(path);
+            }
+            Err(error) => tracing::warn!("{error}"),
+        }
+    }
     // A recipe's first line is a comment that says what it is.
     let summary = |text: &'static str| text.lines().next().unwrap_or_default().trim_matches(['#', ' ', '.']);
     let recipes: Vec<_> = registry.builtins.recipes.iter().map(|&(name, text)| (name, summary(text))).collect();
     if json {
         let recipes: Vec<_> =
             recipes.iter().map(|(name, summary)| json!({ "name": name, "summary": summary })).collect();
-        let plugins = plugins.iter().map(|about| json!({ "name": about.name, "kind": about.kind, "version": about.version, "summary": about.summary }));
+        let entry = |(Description { name, kind, version, summary, .. }, path)| json!({ "name": name, "kind": kind, "version": version, "summary": summary, "path": path });
+        let plugins = plugins.into_iter().zip(paths).map(entry);
         return print(json!({ "recipes": recipes, "plugins": plugins.collect::<Vec<_>>() }));
     }
     let of_kind =

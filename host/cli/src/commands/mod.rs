@@ -3,6 +3,8 @@
 mod devices;
 mod eval;
 mod list;
+mod plugin;
+mod replay;
 mod show;
 mod trace;
 mod train;
@@ -18,13 +20,26 @@ use crate::registry::{Builtins, Registry};
 
 pub fn run(Args { command, json, .. }: Args, builtins: &Builtins) -> Outcome {
     let cache = std::env::var_os("SANDLOT_CACHE_DIR").filter(|folder| !folder.is_empty()).map(PathBuf::from);
-    let registry = &Registry::new(builtins, cache.or_else(|| Some(dirs::cache_dir()?.join("sandlot"))))?;
+    let mut registry = Registry::new(builtins, cache.or_else(|| Some(dirs::cache_dir()?.join("sandlot"))))?;
+    let listed = std::env::var_os("SANDLOT_PATH").unwrap_or_default();
+    registry.search_path = std::env::split_paths(&listed).filter(|folder| !folder.as_os_str().is_empty()).collect();
+    registry.search_path.extend(dirs::data_dir().map(|folder| folder.join("sandlot/plugins")));
+    (registry.allowed, registry.debug_numerics) = match &command {
+        Command::Train(args) => (None, args.debug_numerics),
+        Command::Resume(args) => (args.trust.allow_dir.clone(), args.debug_numerics),
+        Command::Eval(args) => (args.trust.allow_dir.clone(), args.debug_numerics),
+        Command::Replay(args) => (args.trust.allow_dir.clone(), false),
+        _ => (None, false),
+    };
+    let registry = &registry;
     match command {
         Command::Train(args) => train::train(&args, registry, json),
         Command::Resume(args) => train::resume(&args, registry, json),
         Command::Eval(args) => eval::run(&args, registry, json),
         Command::List => list::run(registry, json),
         Command::Show(args) => show::run(&args, registry, json),
+        Command::Plugin(command) => plugin::run(&command, registry, json),
+        Command::Replay(args) => replay::run(&args, registry, json),
         Command::Devices => devices::run(json),
         Command::Trace(args) => trace::run(&args, registry),
     }

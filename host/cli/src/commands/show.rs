@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use sandlot_sandbox::{Error, Kind, Limits, OptionSpec, Part, Plugin, Result, Spec};
+use sandlot_sandbox::{Error, Kind, Limits, OptionSpec, Part, Plugin, Result, Spec, same_name};
 use serde_json::json;
 
 use crate::Outcome;
@@ -26,9 +26,9 @@ pub fn run(Show { name, overrides }: &Show, registry: &Registry, json: bool) -> 
         };
         return if json { print(json!({ "name": name, "toml": text })) } else { print(text.trim_end()) };
     }
-    if builtins.plugin(name).is_none() && !is_path(name) && !Path::new(name).is_file() {
-        let names =
-            builtins.recipes.iter().map(|(name, _)| *name).chain(builtins.plugins.iter().map(|(name, _)| *name));
+    let plugins = registry.names();
+    if !plugins.iter().any(|known| same_name(known, name)) && !is_path(name) && !Path::new(name).is_file() {
+        let names = builtins.recipes.iter().map(|(name, _)| *name).chain(plugins.iter().map(String::as_str));
         let help = format!("{}`sandlot list` shows them all", did_you_mean(name, names));
         return Err(Error::new(format!("there is no recipe or plugin `{name}`")).help(help).into());
     }
@@ -66,7 +66,11 @@ fn spec(plugin: &Plugin, name: &str, assignments: &[String], registry: &Registry
     let mut config = Config::default();
     config.flag("env.plugin", is_env.then_some(name))?;
     config.set(assignments)?;
-    Config::check_flags(assignments, "show", if is_env { &["env", "preprocess", "limits"] } else { &[] })?;
+    Config::check_flags(
+        assignments,
+        "show",
+        if is_env { &["env", "preprocess", "limits", "folders.env"] } else { &[] },
+    )?;
     let worlds = Resolver::new(&config, registry)?.worlds();
     Ok(Some(worlds.map_err(|error| config.locate(error))?.0.spec))
 }

@@ -35,7 +35,7 @@ pub fn run(args: &Trace, registry: &Registry) -> Outcome {
     let mut config = Config::default();
     config.flag("env.plugin", Some(&args.env))?;
     config.set(&args.overrides.set)?;
-    Config::check_flags(&args.overrides.set, "trace", &["env", "preprocess", "limits"])?;
+    Config::check_flags(&args.overrides.set, "trace", &["env", "preprocess", "limits", "folders.env"])?;
     let mut resolver = Resolver::new(&config, registry)?;
     let (world, _) = resolver.worlds().map_err(|error| config.locate(error))?;
     // The episodes that the first environment of a run with this seed has.

@@ -10,7 +10,7 @@ use tracing::info;
 
 use super::checkpoint_of;
 use crate::args::{Resume, Train};
-use crate::config::{Config, Resolved, Spelling};
+use crate::config::{Config, OPPONENTS, Resolved, Spelling};
 use crate::console::{brief, print, score};
 use crate::device;
 use crate::progress::Meter;
@@ -49,7 +49,7 @@ pub fn resume(args: &Resume, registry: &Registry, json: bool) -> Outcome {
     Config::check_flags(
         &args.overrides.set,
         "resume",
-        &["run", "env", "algorithm", "agents", "self_play", "pipeline", "eval", "checkpoint", "limits"],
+        &["run", "env", "algorithm", OPPONENTS, "self_play", "pipeline", "eval", "checkpoint", "limits", "folders"],
     )?;
     let mut config = Config::of_run(&path)?;
     config.set(&args.overrides.set)?;
@@ -90,7 +90,10 @@ impl Run {
     fn prepare(job: Job) -> Result<Self> {
         let hardware = device::open(&job.settings.run)?;
         let actors = hardware.actors.as_ref().map(|gpu| format!("; actors on {}", gpu.info.name)).unwrap_or_default();
-        Ok(Self { trainer: Trainer::new(job.clone(), &hardware)?, job, device: hardware.name + &actors })
+        let trainer = Trainer::new(job.clone(), &hardware)?;
+        let held = hardware.learner.iter().chain(&hardware.actors).map(|gpu| gpu.budget.used().div_ceil(1 << 20)).max();
+        let held = held.map(|size| format!("; {size} MiB of GPU memory")).unwrap_or_default();
+        Ok(Self { trainer, job, device: hardware.name + &actors + &held })
     }
 
     fn go(mut self, folder: &RunFolder, signals: &Signals, first: u64, json: bool) -> Outcome {
@@ -176,20 +179,21 @@ fn report(summary: &Summary, folder: &Path, json: bool) -> Outcome {
     }
     let Summary { progress, seconds, .. } = summary;
     let mut shown = json!({ "run": folder.to_string_lossy(),
-        "steps": progress.step,
-        "seconds": seconds,
-        "steps_per_second": if summary.steps == 0 { 0.0 } else { summary.steps as f64 / seconds },
-        "mean_return": progress.mean_return(),
-        "device": progress.device,
-        "weights_sha256": summary.weights_sha256,
-        "ending": format!("{:?}", summary.ending).to_lowercase(),
-        "updates": progress.updates,
-        "episodes": progress.episodes,
-        "eval_return": summary.evaluation.as_ref().map(|found| found.mean_return),
-        "best_step": progress.best.map(|best| best.step),
-        "best_score": progress.best.map(|best| best.score),
-        "bottleneck": summary.bottleneck.map(Stage::worker),
-    });
+           "steps": progress.step,
+           "seconds": seconds,
+           "steps_per_second": if summary.steps == 0 { 0.0 } else { summary.steps as f64 / seconds },
+           "mean_return": progress.mean_return(),
+           "device": progress.device,
+           "weights_sha256": summary.weights_sha256,
+           "ending": format!("{:?}", summary.ending).to_lowercase(),
+           "updates": progress.updates,
+           "episodes": progress.episodes,
+    "restarts": progress.restarts,
+           "eval_return": summary.evaluation.as_ref().map(|found| found.mean_return),
+           "best_step": progress.best.map(|best| best.step),
+           "best_score": progress.best.map(|best| best.score),
+           "bottleneck": summary.bottleneck.map(Stage::worker),
+       });
     for (name, steps) in json!(progress.flow).as_object().into_iter().flatten() {
         shown[format!("{name}_steps")] = steps.clone();
     }

@@ -54,8 +54,11 @@ impl Resolver<'_> {
             let trainee = sharing.unwrap_or(cast.trainees.len());
             if sharing.is_none() {
                 let section = if table.0.is_empty() { "policy" } else { &section };
-                let policies =
-                    self.policies(&self.overlay(policy, &shared.default, table)?, section, networks, &own)?;
+                // The group's own `networks.NAME` takes the place of the job's.
+                let mut all = table.take_table("networks")?;
+                let inherited = Vec::from_iter(networks.0.iter().filter(|node| all.get(&node.key).is_none()).cloned());
+                all.0.extend(inherited);
+                let policies = self.policies(&self.overlay(policy, &shared.default, table)?, section, &all, spec)?;
                 cast.trainees.push(Trainee { prefix: format!("{name}/"), spec: own, policies });
             }
             let opponent = opponent.map(|script| script.map_or(Player::Past(trainee), Player::Scripted));

@@ -6,6 +6,7 @@ mod resolve;
 mod settings;
 mod text;
 mod tree;
+pub(crate) mod trust;
 mod write;
 
 use std::path::Path;
@@ -20,6 +21,9 @@ use self::tree::{Content, Origin, Table};
 pub(crate) use self::write::{Resolved, Spelling};
 use crate::console::did_you_mean;
 use crate::registry::{Builtins, Registry, is_path};
+
+/// For [`Config::check_flags`].
+pub(crate) const OPPONENTS: &str = "agents.GROUP.opponent";
 
 /// A config with its overrides, not yet checked.
 #[derive(Debug, Default)]
@@ -81,7 +85,11 @@ impl Config {
             let name = section.key.clone();
             for node in section.into_table()?.0 {
                 let key = format!("{name}.{}", node.key);
-                if !used.iter().any(|used| same_name(used, &name) || same_name(used, &key)) {
+                let only_opponent = || {
+                    node.clone().into_table().is_ok_and(|own| own.0.iter().all(|own| same_name(&own.key, "opponent")))
+                };
+                let opponents = same_name(&name, "agents") && used.contains(&OPPONENTS) && only_opponent();
+                if !opponents && !used.iter().any(|used| same_name(used, &name) || same_name(used, &key)) {
                     let error = Error::new(format!("`{key}` does not apply to `{command}`")).at(node.place);
                     return Err(if used.is_empty() {
                         error

@@ -5,21 +5,19 @@ use std::path::Path;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use sandlot_sandbox::{
-    Choice, Error, Kind, Limits, OptionType, Part, Plugin, Policies, Result, Sandbox, Spec, same_name,
-};
+use sandlot_sandbox::{Choice, Error, Kind, OptionType, Part, Plugin, Policies, Result, Sandbox, Spec, same_name};
 use sandlot_train::{Job, Lineup, PipelineSettings, RunFolder, Settings, World, metric_names};
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value, json};
 
 use super::owner::Owner;
-use super::tree::{Node, Origin, Table};
-use super::{Config, settings};
+use super::tree::{Content, Node, Origin, Table};
+use super::{Config, settings, trust};
 use crate::console::did_you_mean;
 use crate::device;
 use crate::registry::Registry;
 
-const SECTIONS: [&str; 12] = [
+const SECTIONS: [&str; 13] = [
     "run",
     "env",
     "preprocess",
@@ -32,6 +30,7 @@ const SECTIONS: [&str; 12] = [
     "eval",
     "checkpoint",
     "limits",
+    "folders",
 ];
 /// The least height and width that the default `cnn` can take.
 const MIN_IMAGE: usize = 36;
@@ -60,7 +59,7 @@ impl<'a> Resolver<'a> {
             return Err(unknown_section(node));
         }
         let (mut values, mut eval_env, mut stored_limits) = (Map::new(), Table::default(), Vec::new());
-        let mut eval_opponent = None;
+        let (mut eval_opponent, mut own_budget) = (None, false);
         for (section, options) in settings::tables() {
             let mut table = rest.take_table(section)?;
             match section {
@@ -68,6 +67,7 @@ impl<'a> Resolver<'a> {
                     (eval_env, eval_opponent) = (table.take_table("env")?, table.take("opponent")?);
                     read_numeric_goal(&mut table)?;
                 }
+                "run" => own_budget = table.get("device_mb").is_some_and(|node| node.origin.is_user()),
                 "limits" => {
                     stored_limits = table
                         .0
@@ -76,20 +76,23 @@ impl<'a> Resolver<'a> {
                         .map(|node| node.key.clone())
                         .collect()
                 }
+                "folders" => resolve_folders(&mut table, &registry.allowed)?,
                 _ => {}
             }
             values.insert(section.into(), Owner::host(section, &[]).values(table, &options)?.into());
         }
         let settings: Settings =
             serde_json::from_value(values.into()).map_err(|error| Error::new(error.to_string()))?;
-        device::check(&settings.run)?;
+        device::check(&settings.run, own_budget)?;
+        let limits =
+            trust::granted_limits(settings.limits, |name| stored_limits.iter().any(|key| same_name(key, name)));
         Ok(Self {
             registry,
             rest,
             eval_env,
             needs: Vec::new(),
             eval_opponent,
-            sandbox: registry.sandbox(granted_limits(settings.limits, &stored_limits)),
+            sandbox: Sandbox { folders: Arc::new(settings.folders.clone()), ..registry.sandbox(limits) },
             settings,
         })
     }
@@ -103,7 +106,7 @@ impl<'a> Resolver<'a> {
         }
         let (policy, algorithm) = (self.rest.take_table("policy")?, self.rest.take_table("algorithm")?);
         let networks = self.rest.take_table("networks")?;
-        let policies = self.policies(&policy, "policy", &networks, &env.spec.groups()[0].spec)?;
+        let policies = self.policies(&policy, "policy", &networks, &env.spec)?;
         let cast = self.cast(&env.spec, &policy, &policies, &networks)?;
         let mut all = cast.trainees.iter().flat_map(|trainee| trainee.policies.all());
         self.needs = cast.trainees.iter().flat_map(|trainee| trainee.spec.needs()).collect();
@@ -114,6 +117,9 @@ impl<'a> Resolver<'a> {
         self.settings.pipeline = self.pipeline(algorithm.plugin.description.can("asynchronous"))?;
         self.settings.self_play = self.table("self_play", cast.plays_past().then_some("self-play").as_slice())?;
         let lineup = Lineup::new(&env.spec, cast.castings, self.settings.self_play.map_or(0.0, |own| own.share));
+        if self.settings.pipeline.as_ref().is_some_and(|pipeline| pipeline.actors > self.settings.run.envs) {
+            return Err(Error::new("there are more actors than `run.envs`").key("pipeline.actors"));
+        }
         let (eval_opponent, Self { sandbox, settings, .. }) = (self.eval_opponent(&env.spec)?, self);
         Ok(Job {
             sandbox,
@@ -128,15 +134,25 @@ impl<'a> Resolver<'a> {
         })
     }
 
-    /// A policy's table for these spaces, and each `[networks.NAME]` laid over it.
-    pub(super) fn policies(&self, table: &Table, section: &str, networks: &Table, spec: &Spec) -> Result<Policies> {
-        let fallback = Some(if spec.observation.iter().any(is_image) { "cnn" } else { "mlp" });
+    /// A policy's table for an environment, and each `[networks.NAME]` laid over it.
+    pub(super) fn policies(
+        &self,
+        table: &Table,
+        section: &str,
+        networks: &Table,
+        spec: &Arc<Spec>,
+    ) -> Result<Policies> {
+        let images = spec.groups().iter().all(|group| group.spec.observation.iter().any(is_image));
+        let (fallback, within) = (
+            Some(if images { "cnn" } else { "mlp" }),
+            if section == "policy" { String::new() } else { format!("{section}.") },
+        );
         let default = self.choose_within(table.clone(), section, Kind::NetworkPolicy, fallback, fallback)?;
         let (mut overrides, mut networks) = (BTreeMap::new(), networks.clone());
         while let Some(name) = networks.0.first().map(|node| node.key.to_ascii_lowercase()) {
             let own = self.overlay(table, &default, networks.take_table(&name)?)?;
             let choice =
-                self.choose_within(own, &format!("networks.{name}"), Kind::NetworkPolicy, fallback, fallback)?;
+                self.choose_within(own, &format!("{within}networks.{name}"), Kind::NetworkPolicy, fallback, fallback)?;
             overrides.insert(name, choice);
         }
         Ok(Policies { default, overrides })
@@ -312,6 +328,18 @@ fn unknown_section(node: &Node) -> Error {
     Error::new(format!("unknown key `{}`", node.key)).at(&node.place).help(help)
 }
 
+/// Makes each path whole, so that a run can be resumed from anywhere.
+fn resolve_folders(table: &mut Table, allowed: &trust::Allowed) -> Result<()> {
+    for node in &mut table.0 {
+        let Value::String(text) = node.value(true) else { continue };
+        let path = node.origin.folder().join(text);
+        let found =
+            if node.origin.is_user() { trust::own_folder(&path) } else { trust::foreign_folder(&path, allowed) };
+        node.content = Content::Value(json!(found.map_err(|error| error.at(&node.place))?));
+    }
+    Ok(())
+}
+
 /// `goal = 475` can only mean a score to stop at.
 fn read_numeric_goal(eval: &mut Table) -> Result<()> {
     if let Some(index) = eval.0.iter().position(|node| same_name(&node.key, "goal") && node.value(false).is_number()) {
@@ -324,18 +352,6 @@ fn read_numeric_goal(eval: &mut Table) -> Result<()> {
         eval.merge(Table(vec![Node { key: "stop_at".into(), ..goal }]));
     }
     Ok(())
-}
-
-/// A run folder may be a stranger's, so it can lower a limit but not raise one.
-fn granted_limits(asked: Limits, stored: &[String]) -> Limits {
-    let mut limits = json!(asked);
-    for (name, default) in json!(Limits::default()).as_object().into_iter().flatten() {
-        if stored.iter().any(|key| same_name(key, name)) && limits[name].as_f64() > default.as_f64() {
-            let value = std::mem::replace(&mut limits[name], default.clone());
-            tracing::warn!("a run folder cannot raise `limits.{name}`; to allow it, add `--set limits.{name}={value}`");
-        }
-    }
-    serde_json::from_value(limits).unwrap_or_default()
 }
 
 fn find_metric(name: &str, env: &World) -> Result<String> {

@@ -11,7 +11,7 @@ fn number(name: &str, kind: OptionType, default: impl Into<Value>, min: f64, max
 }
 
 /// Each table with its keys, which `docs/config.md` explains. A key whose default is null may be left out.
-pub fn tables() -> [(&'static str, Vec<OptionSpec>); 5] {
+pub fn tables() -> [(&'static str, Vec<OptionSpec>); 6] {
     let limits = Limits::default();
     let run = vec![
         number("steps", Int, 1_000_000, 1.0, ANY),
@@ -22,6 +22,7 @@ pub fn tables() -> [(&'static str, Vec<OptionSpec>); 5] {
         OptionSpec::new("actor_device", String, "cpu"),
         number("threads", Int, 0, 0.0, 1024.0),
         number("log_every", Int, 2048, 0.0, ANY),
+        OptionSpec::new("log_calls", Bool, false),
     ];
     let eval = vec![
         number("every", Int, 100_000, 0.0, ANY),
@@ -39,13 +40,30 @@ pub fn tables() -> [(&'static str, Vec<OptionSpec>); 5] {
     ];
     let limits = vec![
         number("memory_mb", Int, limits.memory_mb, 1.0, ANY),
+        number("total_memory_mb", Int, limits.total_memory_mb, 1.0, ANY),
+        number("table_elements", Int, limits.table_elements, 1.0, ANY),
+        number("handles", Int, limits.handles, 1.0, 1e9),
+        number("output_lines", Int, limits.output_lines, 0.0, ANY),
+        number("operations", Int, limits.operations, 1.0, ANY),
+        number("update_calls", Int, limits.update_calls, 1.0, ANY),
+        number("update_seconds", Float, limits.update_seconds, 0.1, ANY),
+        number("restarts", Int, limits.restarts, 0.0, ANY),
+        number("log_mb", Int, limits.log_mb, 0.0, ANY),
         number("call_seconds", Float, limits.call_seconds, 0.1, ANY),
         number("graph_nodes", Int, limits.graph_nodes, 1.0, 1e9),
         number("tensor_mb", Int, limits.tensor_mb, 1.0, ANY),
         number("replay_mb", Int, limits.replay_mb, 1.0, ANY),
     ];
     let preprocess = vec![number("frame_stack", Int, 1, 1.0, 256.0), number("action_repeat", Int, 1, 1.0, 1000.0)];
-    [("run", run), ("preprocess", preprocess), ("eval", eval), ("checkpoint", checkpoint), ("limits", limits)]
+    let folders = ["env", "policy", "algorithm"].map(|kind| OptionSpec::new(kind, String, Value::Null)).into();
+    [
+        ("run", run),
+        ("preprocess", preprocess),
+        ("eval", eval),
+        ("checkpoint", checkpoint),
+        ("limits", limits),
+        ("folders", folders),
+    ]
 }
 
 /// The tables that apply only to some jobs.

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use sandlot_sandbox::Choice;
+use sandlot_sandbox::{Choice, Policies};
 use sandlot_train::{Job, Player, RunFolder};
 use serde_json::{Map, Value, json};
 
@@ -45,10 +45,12 @@ impl Resolved<'_> {
             if values.get("overlap") == Some(&false.into()) {
                 values.retain(|key, _| !["actors", "loaders", "queue", "when_full"].contains(&key.as_str()));
             }
-            tables.push((section, String::new(), values));
+            if !values.values().all(Value::is_null) {
+                tables.push((section, String::new(), values));
+            }
         }
-        let own = job.trainees.iter().map(|trainee| &trainee.policies.default).filter(|own| own.section != "policy");
-        let choices = [&job.env.choice].into_iter().chain(job.policies.all()).chain(own.flat_map(Choice::all));
+        let own = job.trainees.iter().map(|trainee| &trainee.policies).filter(|own| own.default.section != "policy");
+        let choices = [&job.env.choice].into_iter().chain(job.policies.all()).chain(own.flat_map(Policies::all));
         let choices = choices.chain([&job.algorithm]).chain(job.lineup.scripts());
         let pasts = job.env.spec.groups().into_iter().zip(&job.lineup.castings).filter_map(|(group, casting)| {
             let past = || {

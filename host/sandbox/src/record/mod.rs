@@ -21,7 +21,7 @@ use crate::choice::{Choice, Schedule};
 use crate::error::{Error, Result};
 use crate::instance::{Host, Instance};
 use crate::plan::Data;
-use crate::runtime::Sandbox;
+use crate::sandbox::Sandbox;
 use crate::spec::Spec;
 
 /// What an import answers. A plugin can handle the refusal; the SDKs raise it at the author's line.
@@ -93,7 +93,10 @@ impl Recorder {
     }
 
     /// Checks that the recording is whole.
-    pub fn finish(self, title: String, data: Data) -> Result<Recording> {
+    pub fn finish(mut self, title: String, data: Data, debug_numerics: bool) -> Result<Recording> {
+        if debug_numerics {
+            self.graph.watch_numerics()?;
+        }
         self.check_overrides(&title)?;
         self.check_acting().map_err(|problem| Error::new(problem).during(&title))?;
         let Self { spec, graph, acting, columns, live, .. } = self;

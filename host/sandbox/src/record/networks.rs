@@ -227,6 +227,10 @@ impl networks::Host for Host {
         Ok(self.recorder()?.network(network)?.weights.iter().map(|weight| weight.0).collect())
     }
 
+    fn freeze(&mut self, network: u32) -> Answer<()> {
+        self.weights(network)?.into_iter().try_for_each(|weight| self.graph(|graph| graph.freeze(Variable(weight))))
+    }
+
     fn copy(&mut self, network: u32, name: String) -> Answer<u32> {
         let recorder = self.recorder()?;
         let (prefix, source) = (recorder.new_prefix(&name)?, recorder.network(network)?);

@@ -204,14 +204,25 @@ impl Results {
         metrics.flat_map(move |column| floats(&column.data[position * 4..][..4]))
     }
 
+    /// Visits what the last call to an instance delivered, column by column.
+    pub(crate) fn delivered(&self, visit: &mut impl FnMut([&str; 2], &[u8])) {
+        for column in &self.columns {
+            let Column { data, row_bytes, .. } = column;
+            let first = self.ended.partition_point(|&row| row < self.window.start);
+            let rows = if column.packed() { first..self.ended.len() } else { self.window.clone() };
+            visit([&self.prefix, &column.name], &data[rows.start * row_bytes..rows.end * row_bytes]);
+        }
+        self.groups.iter().for_each(|group| group.delivered(visit));
+    }
+
     /// Prepares for a call to the instance that has these rows. Instances are called in order.
     pub(crate) fn begin(&mut self, slots: Range<usize>) {
         self.groups.iter_mut().for_each(|group| group.begin(slots.clone()));
         let window = slots.start * self.agents..slots.end * self.agents;
         for column in &mut self.columns {
             column.delivered = None;
-            if column.role == Role::Flag {
-                column.data[window.clone()].fill(0);
+            if matches!(column.role, Role::Flag | Role::Reward) {
+                column.data[window.start * column.row_bytes..window.end * column.row_bytes].fill(0);
             } else if column.packed() && window.start == 0 {
                 column.data.clear();
             }

@@ -105,7 +105,8 @@ impl Stacking {
         }
     }
 
-    fn push(self, stack: &mut [u8], frame: &[u8]) {
+    /// Adds the newest frame to a stack, which loses its oldest.
+    pub fn push(self, stack: &mut [u8], frame: &[u8]) {
         if self.frames > 1 {
             // One move shifts every pixel's frames. What spills over from the next pixel is then overwritten.
             stack.copy_within(self.pixel_bytes.., 0);
@@ -142,6 +143,8 @@ impl Preprocessor {
     }
 
     pub fn reset(&mut self, raw: &Results) {
+        self.rewards.fill(0.0);
+        self.endings.fill(None);
         self.results.begin(0..self.rewards.len());
         self.observe(raw, |_| true);
     }

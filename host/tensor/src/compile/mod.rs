@@ -9,6 +9,7 @@ mod kernel;
 mod memory;
 mod schedule;
 mod specialise;
+mod watch;
 
 pub(crate) use kernel::{Index, Instr, Kernel, Term};
 pub(crate) use memory::{Arena, Place};
@@ -72,6 +73,8 @@ pub(crate) struct Plan {
     pub phases: Vec<Phase>,
     /// Buffers to copy to these offsets of the state, after the last phase.
     pub commits: Vec<(BufferId, usize)>,
+    /// If numerics are watched: the values that are checked, last first.
+    pub suspects: Vec<String>,
 }
 
 /// Copies `count` runs of `len` values.
@@ -93,6 +96,22 @@ impl Plan {
 
     pub fn steps(&self) -> impl Iterator<Item = &Step> {
         self.phases.iter().flat_map(|phase| &phase.steps)
+    }
+
+    /// About how much arithmetic one minibatch takes.
+    pub fn operations(&self) -> f64 {
+        let rows = |lead| self.size.rows(lead) as f64;
+        let of_step = |step: &Step| match step {
+            Step::Fused(Kernel { domain, lines }) => rows(domain.lead) * (domain.width * lines.len()) as f64,
+            Step::Single { op: Op::Product(_, window), args, .. } => {
+                let sizes = [2, window.result_pixels(), window.taps(), window.inputs, window.outputs];
+                sizes.into_iter().fold(rows(self.buffers[args[0]].lead), |product, size| product * size as f64)
+            }
+            Step::Single { args, .. } => {
+                args.iter().map(|&arg| rows(self.buffers[arg].lead) * self.buffers[arg].width as f64).sum()
+            }
+        };
+        self.steps().map(of_step).sum()
     }
 
     /// The copies that make up a `Concat` or a `Stack`, where features of each lead lie `stride` apart.

@@ -4,6 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use super::autodiff::gradients;
 use super::flat::{Flat, Id};
+use super::watch::{Suspect, watch};
 use crate::error::{Result, require, within};
 use crate::graph::{Effects, Graph, Kind, Program, Scan, Tensor};
 use crate::op::{Binary, Op};
@@ -25,6 +26,8 @@ pub(crate) struct Setting {
 pub(super) struct Roots {
     pub writes: Vec<Id>,
     pub assignments: Vec<(Id, usize)>,
+    /// See [`watch`].
+    pub suspects: Vec<String>,
 }
 
 pub(super) fn specialise(graph: &Graph, program: Program, setting: Setting) -> Result<(Flat, Roots)> {
@@ -43,14 +46,19 @@ pub(super) fn specialise(graph: &Graph, program: Program, setting: Setting) -> R
         gradients: HashMap::new(),
         streams: 0,
         visits: 0,
+        suspects: Vec::new(),
         needed,
     };
     lowering.lower_all()?;
-    let Lowering { mut flat, lowered, .. } = lowering;
+    let Lowering { mut flat, lowered, suspects, .. } = lowering;
     let of = |x: &Tensor| lowered[x.0 as usize];
     let writes = effects.writes.iter().map(|(column, x)| flat.like(of(x), Op::Write(*column), &[of(x)])).collect();
     let assignments = effects.assignments.iter().map(|(range, x)| (of(x), range.start)).collect();
-    Ok((flat, Roots { writes, assignments }))
+    let mut roots = Roots { writes, assignments, suspects: Vec::new() };
+    if let Some(offset) = graph.numerics {
+        roots.suspects = watch(graph, &mut flat, &mut roots, &suspects, offset);
+    }
+    Ok((flat, roots))
 }
 
 fn needed(graph: &Graph, effects: &Effects) -> Vec<bool> {
@@ -83,6 +91,8 @@ struct Lowering<'a> {
     gradients: HashMap<Id, Vec<Option<Id>>>,
     streams: u32,
     visits: usize,
+    /// In the order of the forward and backward passes. Empty unless numerics are watched.
+    suspects: Vec<Suspect>,
 }
 
 impl Lowering<'_> {
@@ -122,7 +132,14 @@ impl Lowering<'_> {
                 self.flat.add(Op::Random { first }, &[], lead, width)
             }
             Kind::Grad => {
-                let all = self.gradients.entry(args[0]).or_insert_with(|| gradients(&mut self.flat, args[0]));
+                let all = self.gradients.entry(args[0]).or_insert_with(|| {
+                    let all = gradients(&mut self.flat, args[0]);
+                    let at = |&own: &Suspect| Some(Suspect { id: (*all.get(own.id)?)?, gradient: true, ..own });
+                    let backward: Vec<_> =
+                        self.suspects.iter().rev().filter(|own| !own.gradient).filter_map(at).collect();
+                    self.suspects.extend(backward);
+                    all
+                });
                 all.get(args[1]).copied().flatten().unwrap_or_else(|| self.flat.constant(args[1], 0.0))
             }
             Kind::Exploring => self.flat.add(Op::constant(self.setting.exploring.into()), &[], lead, width),
@@ -137,6 +154,16 @@ impl Lowering<'_> {
             }
             Kind::Placeholder => unreachable!("a scan defines its placeholders"),
         };
+        if self.graph.numerics.is_some() {
+            self.suspects.extend(match &node.kind {
+                Kind::Grad => Some(Suspect { id, tensor: node.args[1], gradient: true }),
+                // Bounds are constants that may be infinite.
+                Kind::Op(op) if !op.is_view() && !matches!(op, Op::Constant(_) | Op::State(_)) => {
+                    Some(Suspect { id, tensor: Tensor(index as u32), gradient: false })
+                }
+                _ => None,
+            });
+        }
         self.define(Tensor(index as u32), id);
         Ok(())
     }

@@ -4,6 +4,7 @@ mod arrange;
 mod distribution;
 mod layers;
 mod math;
+mod numerics;
 mod optimizer;
 mod program;
 mod reduce;
@@ -27,6 +28,8 @@ use crate::table::ColumnSpec;
 
 const MAX_RANK: usize = 8;
 const MAX_NAME: usize = 200;
+/// The mean number of operands that a graph at its limit of nodes may have for each.
+const OPERANDS_PER_NODE: usize = 4;
 
 /// A handle to a recorded value. Any number may be passed: a graph checks each one that it is given.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -39,11 +42,13 @@ pub struct GraphLimits {
     pub nodes: usize,
     /// The most bytes in the variables, in a table, and in one program's working memory.
     pub bytes: usize,
+    /// The most arithmetic operations in one run of a program over its table.
+    pub operations: usize,
 }
 
 impl Default for GraphLimits {
     fn default() -> Self {
-        Self { nodes: 1_000_000, bytes: 8 << 30 }
+        Self { nodes: 1_000_000, bytes: 8 << 30, operations: usize::MAX }
     }
 }
 
@@ -93,6 +98,9 @@ pub struct Graph {
     programs: Vec<Effects>,
     optimizers: Vec<optimizer::Slots>,
     metrics: Vec<Metric>,
+    operands: usize,
+    /// Where programs note their first value that is not finite, if they are watched.
+    pub(crate) numerics: Option<usize>,
 }
 
 impl Graph {
@@ -156,6 +164,9 @@ impl Graph {
 
     fn push(&mut self, kind: Kind, args: &[Tensor], shape: Shape) -> Result<Tensor> {
         within(self.nodes.len() + 1, self.limits.nodes, || "the number of operations in the graph".into())?;
+        let most = self.limits.nodes.saturating_mul(OPERANDS_PER_NODE);
+        within(self.operands + args.len(), most, || "the number of operands in the graph".into())?;
+        self.operands += args.len();
         self.check_shape(&shape)?;
         let (mut program, mut scan) = (None, None);
         for arg in args {

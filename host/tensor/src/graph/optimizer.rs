@@ -118,6 +118,11 @@ impl Graph {
         Ok(Optimizer(self.optimizers.len() as u32 - 1))
     }
 
+    /// Whether some optimiser has this parameter.
+    pub fn is_trained(&self, variable: Variable) -> bool {
+        self.optimizers.iter().flat_map(|slots| &slots.runs).any(|run| run.parameters.contains(&variable))
+    }
+
     /// Where each optimiser counts its skipped steps.
     pub fn health(&self) -> impl Iterator<Item = &Health> {
         self.optimizers.iter().map(|slots| &slots.health)

@@ -63,6 +63,7 @@ impl Graph {
     pub fn variable(&mut self, name: &str, role: Role, dims: &[usize], init: Init) -> Result<Variable> {
         check_name("variable", name)?;
         require!(self.find_variable(name).is_none(), "variable", "`{name}` already exists");
+        self.check_shape(&Shape::new(Lead::None, dims))?;
         self.check_init(name, role, dims, &init)?;
         let start = self.state_len();
         let value = self.op(Op::State(start), &[], Shape::new(Lead::None, dims))?;
@@ -80,6 +81,16 @@ impl Graph {
         let name = format!("constant#{}", self.variables.len());
         let variable = self.variable(&name, Role::Transient, dims, Init::Values(values))?;
         Ok(self.info(variable)?.value)
+    }
+
+    /// Makes a parameter a statistic, which no optimiser can then take.
+    pub fn freeze(&mut self, variable: Variable) -> Result<()> {
+        let info = self.info(variable)?;
+        require!(!self.is_trained(variable), "freeze", "an optimiser already trains `{}`", info.name);
+        if info.role == Role::Parameter {
+            self.variables[variable.0 as usize].role = Role::Statistic;
+        }
+        Ok(())
     }
 
     /// Looks a variable up by its handle.
@@ -125,6 +136,12 @@ impl Graph {
 
     fn check_init(&self, name: &str, role: Role, dims: &[usize], init: &Init) -> Result<()> {
         let allowed = |value: &f32| value.is_finite() || (role == Role::Transient && !value.is_nan());
+        if let Init::Orthogonal(_) = init {
+            // Gram–Schmidt runs on one thread, without vectors.
+            let columns = dims.last().map_or(1, |&last| last.max(1));
+            let operations = width(dims).saturating_mul(columns.min(width(dims) / columns)).saturating_mul(1000);
+            within(operations, self.limits.operations, || format!("the cost of making `{name}` orthogonal"))?;
+        }
         let finite = match init {
             Init::Fill(value) | Init::Uniform(value) | Init::Normal(value) | Init::Orthogonal(value) => allowed(value),
             Init::Values(values) => {

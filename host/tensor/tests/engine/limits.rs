@@ -79,7 +79,7 @@ fn memory_is_spread_over_bindings_until_they_run_out() {
 
 #[test]
 fn a_graph_cannot_outgrow_its_limits() -> Result<()> {
-    let g = &mut Graph::new(GraphLimits { nodes: 10, bytes: 4000 });
+    let g = &mut Graph::new(GraphLimits { nodes: 10, bytes: 4000, ..Default::default() });
     assert!(g.variable("big", Role::Parameter, &[1001], Init::Fill(0.0)).is_err());
     assert!(g.full(0.0, &Shape::new(Lead::None, [usize::MAX, 2])).is_err());
     let x = call!(g, unary(Unary::Exp, scalar(1.0)));
@@ -104,7 +104,7 @@ fn buffers_are_charged_to_a_budget_for_as_long_as_they_live() {
 #[test]
 fn an_allocation_that_the_device_refuses_is_an_error() -> Result<()> {
     let mut rig = Rig::new(View::Steps(1 << 20), 1, 1 << 20);
-    rig.graph = Graph::new(GraphLimits { nodes: 100, bytes: usize::MAX });
+    rig.graph = Graph::new(GraphLimits { bytes: usize::MAX, ..Default::default() });
     rig.program = rig.graph.program("test", View::Steps(1 << 20))?;
     let x = rig.column(&[1], vec![0.0; 1 << 20]).1;
     let g = &mut rig.graph;

@@ -69,7 +69,9 @@ impl Chooser {
         let first_row = (self.rows.environments.start * self.rows.width) as u32;
         self.engine.table_mut().paste(&self.now, 0);
         self.engine.upload()?;
-        self.engine.run(self.recording.acting, Pass { key: self.noise.at(step), shuffle: false, first_row })?;
+        let ran = self.engine.run(self.recording.acting, Pass { key: self.noise.at(step), shuffle: false, first_row });
+        self.misacted |= matches!(ran, Err(sandlot_tensor::Error::NotFinite { .. }));
+        ran.map_err(|error| Error::from(error).during(&self.recording.title))?;
         Ok(self.engine.prefetch()?)
     }
 
@@ -121,8 +123,7 @@ impl Chooser {
             if let Some((row, problem)) = fault {
                 self.misacted = true;
                 let number = self.rows.environments.start + (rows.start + row) / self.rows.width;
-                let help =
-                    "the network's output may not be finite; `DIR@best` or `DIR@STEP` names an earlier checkpoint";
+                let help = "the network's output may not be finite, which `--debug-numerics` traces; `DIR@best` or `DIR@STEP` names an earlier checkpoint";
                 let error = Error::new(format!("in environment {number}, the action `{}` {problem}", part.name));
                 return Err(error.during(title).help(help));
             }

@@ -130,6 +130,17 @@ impl Game {
         Ok(())
     }
 
+    /// Marks each agent's last stored transition as truncated.
+    pub fn cut(&self, choosers: &[Chooser], fragments: &mut [Table]) {
+        for (Chooser { recording, rows, .. }, seats) in choosers.iter().zip(&self.seats) {
+            for (index, last) in
+                seats.iter().enumerate().filter_map(|(index, seat)| Some((index, (*seat)?.stored.checked_sub(1)?)))
+            {
+                fragments[rows.trainee].put(recording.columns.truncated, last, index, &[1]);
+            }
+        }
+    }
+
     /// Fills in the action of each agent whose turn it is.
     fn choose(&mut self, choosers: &mut [Chooser], results: &Results, step: u64) -> Result<()> {
         for (chooser, seats) in choosers.iter_mut().zip(&self.seats) {

@@ -8,7 +8,7 @@ mod solo;
 use std::ops::Range;
 use std::sync::Arc;
 
-use sandlot_sandbox::{Environments, Recording, Result, Sandbox};
+use sandlot_sandbox::{Environments, Error, Recording, Result, Sandbox};
 use sandlot_tensor::random::Key;
 use sandlot_tensor::{Device, Table};
 
@@ -89,17 +89,48 @@ impl Actor {
 
     pub fn receive(&mut self, weights: &Weights) -> Result<()> {
         self.choosers.iter_mut().try_for_each(|chooser| chooser.receive(weights))?;
-        self.environments.advance(weights.step)
+        self.advance(weights.step)
+    }
+
+    /// Brings the environments' live options to their values after this many steps of the run.
+    pub fn advance(&mut self, step: u64) -> Result<()> {
+        self.environments.advance(step).or_else(|error| self.restart(error))
     }
 
     /// Begins the episode with this number in every environment.
     pub fn reset(&mut self, episode: u64) -> Result<()> {
         let count = self.environments.numbers().len();
-        self.environments.reset(&vec![episode; count])?;
-        self.tally = Tally::new(count);
+        self.environments.reset(&vec![episode; count]).map(|()| self.observe_reset())
+    }
+
+    /// Goes on with new episodes after an environment's trap. Any other error comes back.
+    pub fn restart(&mut self, error: Error) -> Result<()> {
+        self.environments.restart(error).map(|()| self.observe_reset())
+    }
+
+    fn observe_reset(&mut self) {
+        let count = self.environments.numbers().len();
+        self.tally = Tally { ended: std::mem::take(&mut self.tally.ended), ..Tally::new(count) };
         match &mut self.game {
             Some(game) => game.reset(&mut self.choosers, self.environments.results()),
             None => solo::observe(&mut self.choosers[0], self.environments.results(), 0..count),
+        }
+    }
+
+    /// Like [`Actor::finish`], but a step that traps is taken again, in new episodes. It has no outcome to learn from,
+    /// so the old ones end as truncated with the step before.
+    pub fn finish_or_restart(&mut self, step: u64, fragments: &mut [Table], time: usize) -> Result<()> {
+        while let Err(error) = self.finish(step, Some((fragments, time))) {
+            self.restart(error)?;
+            match (&self.game, time.checked_sub(1)) {
+                (Some(game), _) => game.cut(&self.choosers, fragments),
+                (None, Some(last)) => {
+                    let truncated = self.choosers[0].recording.columns.truncated;
+                    fragments[0].put(truncated, last, 0, &vec![1; fragments[0].batch()]);
+                }
+                (None, None) => {}
+            }
+            self.begin(step)?;
         }
         Ok(())
     }

@@ -38,6 +38,9 @@ pub struct Progress {
     pub updates: u64,
     /// The training episodes that have ended.
     pub episodes: u64,
+    /// The restarts of environments that trapped.
+    #[serde(default)]
+    pub restarts: u64,
     /// The time spent in the training loop.
     pub seconds: f64,
     /// The returns of the last training episodes.
@@ -122,7 +125,7 @@ impl Checkpoint {
     /// Copies its weights into each trainee's state. They must have just these.
     pub fn load_weights(&self, recordings: &[Arc<Recording>], states: &mut [Vec<f32>]) -> Result<()> {
         let misfit = |problem: String| {
-            let help = "the spaces, the networks and the normalisation must be those that it was trained with";
+            let help = "the spaces, the networks, their target copies and the normalisation must be those that it was trained with";
             Error::new(format!("the checkpoint does not fit: {problem}")).help(help)
         };
         let mut unused = std::collections::BTreeSet::from_iter(self.weights.names());

@@ -224,7 +224,12 @@ fn sum_line(name: &str, bytes: &[u8]) -> String {
 
 fn parse_progress(manifest: &[u8], step: u64) -> std::result::Result<Progress, Unreadable> {
     match serde_json::from_slice::<Manifest<Progress>>(manifest) {
-        Ok(Manifest { rest, .. }) if rest.step == step && rest.updates <= step && rest.episodes <= step => Ok(rest),
+        Ok(Manifest { rest, .. })
+            if rest.step == step
+                && [step, rest.updates, rest.episodes, rest.restarts].iter().all(|count| count >> 62 == 0) =>
+        {
+            Ok(rest)
+        }
         Ok(_) => Err(Unreadable::Damaged("its counters do not match its name".into())),
         Err(error) => Err(Unreadable::Damaged(error.to_string())),
     }

@@ -2,6 +2,7 @@
 
 mod assembler;
 mod crew;
+mod mix;
 
 use std::collections::VecDeque;
 use std::ops::Range;
@@ -15,7 +16,7 @@ use serde::{Deserialize, Serialize};
 
 use self::assembler::{Assembler, Batch};
 use self::crew::Crew;
-use crate::checkpoint::Arrays;
+use crate::checkpoint::Checkpoint;
 use crate::job::Job;
 use crate::learner::Learner;
 use crate::sampler::{Fragments, Sampler, Wanted};
@@ -159,7 +160,14 @@ impl Pipeline {
     }
 
     /// Sets out to take the rest of a run's steps, after a stretch that came to `flow`. Weights must have been published.
-    pub fn start(&mut self, sampler: &Arc<Sampler>, clocks: &Arc<Clocks>, flow: Flow, steps: Range<u64>) -> Result<()> {
+    pub fn start(
+        &mut self,
+        sampler: &Arc<Sampler>,
+        clocks: &Arc<Clocks>,
+        flow: Option<Flow>,
+        steps: Range<u64>,
+    ) -> Result<()> {
+        let flow = flow.unwrap_or(Flow { trained: steps.start, ..Flow::default() });
         // What was on its way at the checkpoint is lost.
         let sampled = flow.sampled.max(steps.start);
         let trained = flow.trained.min(sampled);
@@ -249,12 +257,12 @@ impl Pipeline {
         Ok(loaded)
     }
 
-    pub fn save(&self, arrays: &mut Arrays) {
-        self.line.assembler.lock().save(arrays);
+    pub fn save(&self, checkpoint: &mut Checkpoint) {
+        self.line.assembler.lock().mix.iter().for_each(|mix| mix.save(checkpoint));
     }
 
-    pub fn restore(&self, arrays: &Arrays) {
-        self.line.assembler.lock().restore(arrays);
+    pub fn restore(&self, checkpoint: &Checkpoint) {
+        self.line.assembler.lock().mix.iter_mut().for_each(|mix| mix.restore(checkpoint));
     }
 }
 

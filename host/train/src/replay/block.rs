@@ -1,5 +1,7 @@
 //! A stretch of replay: an append-only chunk for each environment. It depends on no other, so it is saved and dropped alone.
 
+use std::ops::Range;
+
 use sandlot_sandbox::Stacking;
 use sandlot_tensor::{Column, Table};
 
@@ -125,10 +127,14 @@ impl Block {
         frames.for_each(|frames| frames.bytes.shrink_to_fit());
     }
 
+    pub fn has_open(&self, envs: Range<usize>) -> bool {
+        self.chunks[envs].iter().any(Chunk::is_open)
+    }
+
     /// Marks each open episode as truncated at its last step, so that nothing reads on into what comes after a gap.
-    pub fn cut(&mut self) {
+    pub fn cut(&mut self, envs: Range<usize>) {
         self.digest.take();
-        for chunk in self.chunks.iter_mut().filter(|chunk| chunk.is_open()) {
+        for chunk in self.chunks[envs].iter_mut().filter(|chunk| chunk.is_open()) {
             chunk.plain[1].pop();
             chunk.plain[1].push(1);
         }

@@ -42,6 +42,7 @@ pub struct Replay {
     priorities: Option<SumTree>,
     top_priority: f64,
     chance: Column,
+    start: Column,
     /// The time and the environment of each window of the last batch.
     drawn: Vec<(usize, usize)>,
 }
@@ -80,18 +81,15 @@ impl Replay {
             priorities: prioritised.then(|| SumTree::new(depth * envs)),
             top_priority: 1.0,
             chance: recording.columns.chance,
+            start: recording.columns.start,
             drawn: Vec::new(),
         })
     }
 
     /// The columns that fragments must have.
     pub fn columns(&self) -> Vec<Column> {
-        self.schema
-            .plain
-            .iter()
-            .map(|plain| plain.column)
-            .chain(self.schema.framed.iter().flat_map(|part| part.columns))
-            .collect()
+        let plain = self.schema.plain.iter().map(|plain| plain.column).filter(|&column| column != self.start);
+        plain.chain(self.schema.framed.iter().flat_map(|part| part.columns)).chain([self.start]).collect()
     }
 
     /// The times at which a whole window starts.
@@ -102,6 +100,14 @@ impl Replay {
 
     /// Appends fragments that together have every environment, each with the number of its first.
     pub fn add(&mut self, fragments: &[(&Table, usize)]) {
+        // An environment that restarted between two fragments has left its last episode open.
+        for &(fragment, first) in fragments {
+            let starts = fragment.values::<u8>(self.start)[..fragment.batch()]
+                .iter()
+                .zip(first..)
+                .filter(|(start, _)| **start == 1);
+            starts.for_each(|(_, env)| self.cut_some(env..env + 1));
+        }
         for time in 0..fragments.first().map_or(0, |(fragment, _)| fragment.time()) {
             if self.blocks.back().is_none_or(|block| block.len() == self.block_len) {
                 self.blocks.push_back(Arc::new(Block::new(&self.schema, self.envs)));
@@ -134,7 +140,13 @@ impl Replay {
 
     /// Ends the open episodes, for environments that restart.
     pub fn cut(&mut self) {
-        self.blocks.back_mut().into_iter().for_each(|block| Arc::make_mut(block).cut());
+        self.cut_some(0..self.envs);
+    }
+
+    fn cut_some(&mut self, envs: Range<usize>) {
+        if let Some(block) = self.blocks.back_mut().filter(|block| block.has_open(envs.clone())) {
+            Arc::make_mut(block).cut(envs);
+        }
     }
 
     /// Chooses the windows of a batch, and gives the chance of each over that of a uniform draw.

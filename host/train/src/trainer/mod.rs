@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use sandlot_sandbox::{Data, Error, Recording, Result};
-use sandlot_tensor::{Column, Device, Gpu, Role, Team};
+use sandlot_tensor::{Column, Device, Gpu, Role, Team, Variable};
 
 use self::session::Session;
 use crate::actor::Setup;
@@ -183,6 +183,22 @@ impl Trainer {
         variables.filter(|variable| variable.role == Role::Parameter).map(|variable| variable.range.len()).sum()
     }
 
+    /// The parameters that still have their first values, each with whether an optimiser has it, and its size.
+    pub fn unchanged(&mut self) -> Result<Vec<(String, bool, usize)>> {
+        let mut found = Vec::new();
+        for (state, recording) in self.states()?.into_iter().zip(&self.recordings) {
+            let first = self.job.initial_state(recording);
+            let variables = recording.graph.variables().iter().zip((0..).map(Variable));
+            let still = variables.filter(|(info, _)| {
+                info.role == Role::Parameter && state[info.range.clone()] == first[info.range.clone()]
+            });
+            found.extend(still.map(|(info, variable)| {
+                (recording.prefix.clone() + &info.name, recording.graph.is_trained(variable), info.range.len())
+            }));
+        }
+        Ok(found)
+    }
+
     fn states(&mut self) -> Result<Vec<Vec<f32>>> {
         self.learners.iter_mut().map(Learner::state).collect()
     }
@@ -226,7 +242,7 @@ impl Trainer {
         self.progress = Progress { device: self.progress.device.clone(), ..checkpoint.progress.clone() };
         let model = self.weights().current;
         self.history.iter_mut().for_each(|history| history.restore(arrays, &model));
-        self.pipeline.iter().for_each(|pipeline| pipeline.restore(arrays));
+        self.pipeline.iter().for_each(|pipeline| pipeline.restore(checkpoint));
 
         let Some(episodes) = arrays.get::<u64>("env.episode").filter(|_| step > 0) else { return Ok(true) };
         let whole = self.sampler.restore(arrays, step).or_else(|error| {
@@ -279,7 +295,7 @@ impl Trainer {
             }
         }
         self.history.iter().for_each(|history| history.save(&mut checkpoint.state));
-        self.pipeline.iter().for_each(|pipeline| pipeline.save(&mut checkpoint.state));
+        self.pipeline.iter().for_each(|pipeline| pipeline.save(&mut checkpoint));
         Ok(checkpoint)
     }
 }

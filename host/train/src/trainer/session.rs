@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Instant;
 
-use sandlot_sandbox::{Error, Result};
+use sandlot_sandbox::{CallLogs, Error, Result};
 use sandlot_tensor::FAULT_STREAK;
 
 use super::rows::{self, Interval};
@@ -13,6 +13,7 @@ use crate::checkpoint::{Best, Checkpoints, Progress, Writer};
 use crate::episodes::{Episodes, RECENT};
 use crate::evaluator::Evaluation;
 use crate::folder::RunFolder;
+use crate::job::Job;
 use crate::metrics::Log;
 use crate::pipeline::{Loaded, Pipeline};
 use crate::stages::{Busy, Clocks, Stage};
@@ -54,6 +55,7 @@ pub(super) struct Session<'a> {
     logged: Mark,
     saved: Mark,
     earlier_seconds: f64,
+    earlier_restarts: u64,
     /// Those that ended since the last row.
     episodes: Episodes,
     evaluation: Option<Evaluation>,
@@ -62,9 +64,13 @@ pub(super) struct Session<'a> {
 
 impl<'a> Session<'a> {
     pub fn open(trainer: &'a mut Trainer, folder: &'a RunFolder, stop: &'a AtomicBool) -> Result<Self> {
-        let Progress { step, seconds, metrics_bytes, flow, .. } = trainer.progress;
+        let Progress { step, seconds, metrics_bytes, flow, restarts, .. } = trainer.progress;
         let (checkpoints, log) = (Checkpoints::of(folder.path()), Log::open(folder, metrics_bytes)?);
         checkpoints.set_aside_after(step)?;
+        let Job { sandbox, settings, .. } = &trainer.job;
+        _ = sandbox
+            .logs
+            .set(CallLogs { folder: folder.path().join(RunFolder::CALLS), everything: settings.run.log_calls });
         let writer = Writer::start(checkpoints, trainer.job.settings.checkpoint.keep, log.share()?)?;
         if let Some(episode) = trainer.restart.take() {
             trainer.sampler.reset(episode, step).map_err(|error| error.during(format_args!("at step {step}")))?;
@@ -76,12 +82,7 @@ impl<'a> Session<'a> {
         let now = Mark { step, time: Instant::now(), busy: Busy::default() };
         if let Some(pipeline) = &mut trainer.pipeline {
             pipeline.publish(weights);
-            pipeline.start(
-                &trainer.sampler,
-                &clocks,
-                flow.unwrap_or_default(),
-                step..trainer.job.settings.run.steps,
-            )?;
+            pipeline.start(&trainer.sampler, &clocks, flow, step..trainer.job.settings.run.steps)?;
         }
         Ok(Self {
             trainer,
@@ -94,6 +95,7 @@ impl<'a> Session<'a> {
             logged: now,
             saved: now,
             earlier_seconds: seconds,
+            earlier_restarts: restarts,
             episodes: Episodes::default(),
             evaluation: None,
             weights_sha256: String::new(),
@@ -192,6 +194,7 @@ impl<'a> Session<'a> {
     fn count(&mut self, step: u64) {
         let (episodes, progress) = (self.trainer.sampler.take_episodes(), &mut self.trainer.progress);
         (progress.step, progress.score) = (step, None);
+
         progress.flow = self.trainer.pipeline.as_ref().map(Pipeline::flow);
         progress.episodes += episodes.count;
         progress.recent_returns.extend(&episodes.recent);
@@ -208,7 +211,7 @@ impl<'a> Session<'a> {
                 (Error::new(message).during(&learner.recording.title), self.folder.path().join(FAILED_BATCH));
             self.folder.write(FAILED_BATCH, &learner.batch()?.encode())?;
             return Err(error
-                .help(format!("the batch is in {}; are the rewards or the learning rate too large?", path.display())));
+                .help(format!("the batch is in {}; are the rewards or the learning rate too large? `--debug-numerics` finds the first such value", path.display())));
         }
         Ok(())
     }
@@ -223,6 +226,8 @@ impl<'a> Session<'a> {
         let evaluate_due = due(settings.eval.every) || step >= settings.run.steps;
 
         let improved = evaluate_due && self.timed(Stage::Evaluate, Self::evaluate)?;
+        self.trainer.progress.restarts =
+            self.earlier_restarts + self.trainer.job.sandbox.restarts.load(Ordering::Relaxed);
         let interrupted = self.stop.load(Ordering::Relaxed).then_some(Ending::Interrupted);
         let ending = interrupted.or_else(|| ending(&self.trainer.job, &self.trainer.progress));
         if let Some(pipeline) = self.trainer.pipeline.as_mut().filter(|_| ending.is_some()) {
@@ -244,9 +249,11 @@ impl<'a> Session<'a> {
         let (seconds, weights) = (self.seconds(), self.trainer.weights());
         let Trainer { job, evaluator: Some(evaluator), progress, .. } = self.trainer else { return Ok(false) };
         let (settings, step) = (&job.settings.eval, progress.step);
-        let played = evaluator.run(&weights, settings.max_length, self.stop);
-        let Some(found) = played.map_err(|error| error.during(format_args!("in the evaluation at step {step}")))?
-        else {
+        let played = evaluator.run(&weights, settings.max_length, self.stop).or_else(|error| {
+            // What is left of the episodes would give a false score.
+            evaluator.actor.restart(error.during(format_args!("in the evaluation at step {step}"))).map(|()| None)
+        });
+        let Some(found) = played? else {
             return Ok(false);
         };
         self.log.write(rows::evaluation(&found, step, seconds))?;

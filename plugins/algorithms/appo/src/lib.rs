@@ -1,12 +1,14 @@
 //! Asynchronous PPO, as IMPACT (Luo et al., 2020) has it: a clipped objective around a target policy, with V-trace.
 
 use sandlot_sdk::{
-    ActorCritic, ActorCriticOptions, Algorithm, Context, Data, Init, Learner, Live, Program, Result, Tensor, VTrace,
-    VTraceOptions, Variable, algorithm, options,
+    ActorCritic, ActorCriticOptions, Algorithm, Context, Data, Error, Init, Learner, Live, Program, Result, Tensor,
+    VTrace, VTraceOptions, Variable, algorithm, options,
 };
 
 /// The KL weight stays within these, so that it can always come back.
 const KL_WEIGHTS: (f64, f64) = (1e-8, 1e8);
+
+const KL_TARGET: f64 = 0.01;
 
 options! {
     struct Options {
@@ -21,7 +23,7 @@ options! {
         /// The first weight of the KL divergence from the target in the loss; 0 for none.
         kl_weight: f64 = 0.0, 0.0..;
         /// That weight grows by half when the divergence is above twice this, and halves when it is below half.
-        target_kl: f64 = 0.01, 0.0..;
+        kl_target: f64 = KL_TARGET, 0.0..;
         ..vtrace: VTraceOptions;
         ..model: ActorCriticOptions;
     }
@@ -43,6 +45,9 @@ impl Algorithm for Appo {
     fn setup(options: Options, context: &Context) -> Result<Self> {
         let (data, model) =
             (options.vtrace.data(options.buffer, options.uses)?, ActorCritic::new(&options.model, &context.spec)?);
+        if options.kl_weight == 0.0 && options.kl_target != KL_TARGET {
+            return Err(Error::new("`kl_target` does not apply while `kl_weight` is 0").in_option("kl_target"));
+        }
         let (target, follow) = model.copy_policy("target");
 
         let batch = options.vtrace.minibatches();
@@ -84,7 +89,7 @@ fn kl_weight(options: &Options, batch: Program, follow: Program, kl: Tensor) -> 
     batch.assign(count, count.read() + 1.0);
     batch.report("kl_weight", weight.read());
 
-    let (mean, target) = (sum.read() / count.read(), Tensor::from(options.target_kl));
+    let (mean, target) = (sum.read() / count.read(), Tensor::from(options.kl_target));
     let factor = (2.0 * target).less(mean).select(1.5, mean.less(0.5 * target).select(0.5, 1.0));
     follow.assign(weight, (factor * weight.read()).clamp(KL_WEIGHTS.0, KL_WEIGHTS.1));
     [sum, count].into_iter().for_each(|variable| follow.assign(variable, 0.0));

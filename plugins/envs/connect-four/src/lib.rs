@@ -25,6 +25,7 @@ impl ConnectFour {
 
 impl Game for ConnectFour {
     type Options = ();
+    const ABILITIES: &[&str] = &["deterministic"];
 
     fn spec((): &()) -> Result<GameSpec> {
         let shape = vec![ROWS as u32, COLUMNS as u32, 2];

@@ -8,7 +8,8 @@ use sandlot_sdk::{
 options! {
     struct Options {
         /// What goes wrong.
-        fault: String = "none", ["none", "shapes", "no-action", "bad-action", "pooled-acting", "huge-tensor", "spin"];
+        fault: String = "none", ["none", "shapes", "no-action", "bad-action", "pooled-acting", "huge-tensor", "spin",
+            "endless-graph", "endless-update", "heavy", "huge-init", "wild-indices", "nan", "nan-gradient", "idle-parameter", "forgetful"];
     }
 }
 
@@ -40,6 +41,11 @@ impl Algorithm for Probe {
         match options.fault.as_str() {
             "shapes" => _ = inputs[0] + Tensor::iota(7).label("seven"),
             "huge-tensor" => _ = Variable::parameter("huge", &[1 << 20, 1 << 20], Init::Fill(0.0)),
+            "huge-init" => _ = Variable::parameter("huge", &[20_000, 20_000], Init::Orthogonal(1.0)),
+            "idle-parameter" => _ = Variable::parameter("spare", &[2], Init::Fill(0.0)),
+            "endless-graph" => loop {
+                _ = inputs[0].exp();
+            },
             "pooled-acting" => acting.write("centred", inputs[0] - inputs[0].mean()),
             _ => {}
         }
@@ -57,7 +63,12 @@ impl Algorithm for Probe {
         let (own, copied) = (logits(network), logits(frozen));
         compare.report("actor_gap", (own - compare.read("logits")).abs().max_along(0).greatest());
         compare.report("copy_gap", (own - copied).abs().max_along(0).greatest());
-        let step = OptimizerStep { loss: own.sum_along(0).mean(), rate: 0.01.into(), max_norm: None, gate: None };
+        let step = OptimizerStep {
+            loss: spoil(&options.fault, compare, own.label("own")).sum_along(0).mean(),
+            rate: 0.01.into(),
+            max_norm: None,
+            gate: None,
+        };
         Optimizer::sgd("sgd", &network.parameters(), 0.0).minimize(compare, step);
         Ok(Self { options, compare, updates: Variable::progress("updates", &[], Init::Fill(0.0)), count: 0 })
     }
@@ -69,7 +80,13 @@ impl Algorithm for Probe {
     fn update(&mut self, learner: &Learner) -> Result<()> {
         learner.run(self.compare);
         while std::hint::black_box(self.options.fault == "spin") {}
+        while self.options.fault == "endless-update" {
+            learner.run(self.compare);
+        }
         self.count = self.count.wrapping_add(1);
+        if self.options.fault == "forgetful" && self.count == 1 {
+            learner.run(self.compare);
+        }
         learner.set(self.updates, &[learner.get(self.updates)[0] + 1.0]);
         learner.log("own_count", self.count.into());
         learner.log("variable_count", learner.get(self.updates)[0].into());
@@ -82,8 +99,34 @@ impl Algorithm for Probe {
     }
 
     fn load(&mut self, state: &[u8]) -> Result<()> {
-        self.count = state[0];
+        self.count = if self.options.fault == "forgetful" { 0 } else { state[0] };
         Ok(())
+    }
+}
+
+/// What the loss is made from.
+fn spoil(fault: &str, program: Program, logits: Tensor) -> Tensor {
+    match fault {
+        "nan" => (logits - 5.0).log(),
+        "nan-gradient" => (logits * 0.0).abs().sqrt(),
+        "heavy" => {
+            let wide = logits.flatten().slice(0, 0, 1) * Tensor::iota(4096);
+            let weight = Variable::statistic("heavy", &[4096, 4096], Init::Fill(0.0)).read();
+            (0..20_000).fold(wide, |x, _| x.linear(weight, None))
+        }
+        "wild-indices" => {
+            let indices =
+                Tensor::constant(&[6], &[-1.0, -1e9, 1e9, 3e38, 4096.0, f32::INFINITY]) + 0.0 * program.read("reward");
+            let table = Tensor::constant(&[2, 1], &[1.0, 1.0]);
+            let found = [
+                table.embedding(indices).flatten(),
+                (Tensor::constant(&[6, 1], &[9.0; 6]) + logits).take(indices),
+                indices.one_hot(3).flatten(),
+            ];
+            program.report("wild", Tensor::concat(&found, 0).abs().max_along(0).greatest());
+            logits
+        }
+        _ => logits,
     }
 }
 

@@ -24,9 +24,14 @@ options! {
         masked: bool = false;
         /// What goes wrong.
         fault: String = "none",
-            ["none", "nan-obs", "nan-reward", "huge-reward", "empty-mask", "short", "wrong-type", "unsaveable", "unloadable", "panic", "spin", "sleep", "hog", "print"];
+            ["none", "nan-obs", "nan-reward", "huge-reward", "empty-mask", "short", "wrong-type", "unsaveable", "unloadable", "panic", "spin", "sleep", "hog", "print",
+             "recurse", "flood", "files", "socket", "handles", "peek"];
         /// The steps that an instance takes, over all its slots, before the fault.
         fault_after: u32 = 0;
+        /// If not 0, the fault strikes instead at the last step of one episode in so many.
+        fault_one_in: u32 = 0;
+        /// The port on this machine that `socket` tries.
+        port: u32 = 0;
         /// Rounds of idle arithmetic in each step, to make it slow.
         work: u32 = 0;
         /// The most slots in an instance; 0 for any number.
@@ -145,7 +150,10 @@ impl Environment for Probe {
     }
 
     fn step(&mut self, options: &Options, action: Action) -> Step {
-        self.faulty = STEPS.replace(STEPS.get() + 1) >= options.fault_after;
+        self.faulty = match options.fault_one_in {
+            0 => STEPS.replace(STEPS.get() + 1) >= options.fault_after,
+            count => self.id.is_multiple_of(count) && self.step + 1 == self.length,
+        };
         let reward = match options.task.as_str() {
             "match" => self.matches(options, action),
             "bounds" => {
@@ -166,7 +174,7 @@ impl Environment for Probe {
         std::hint::black_box((0..options.work).fold(1.0, |x: f64, _| (x + 1.0).sqrt()));
         self.notes.0.extend((options.fault == "unsaveable").then_some(((0, 0), 0)));
         self.notes.1 = if options.fault == "unloadable" { f32::INFINITY } else { 0.0 };
-        let reward = if self.faulty { misbehave(&options.fault, reward) } else { reward };
+        let reward = if self.faulty { misbehave(options, reward) } else { reward };
         let terminates = options.ending == "terminated" || options.ending == "either" && self.id.is_multiple_of(2);
         let ended = self.step == self.length;
         Step::reward(reward).terminated(ended && terminates).truncated(ended && !terminates)
@@ -198,8 +206,42 @@ impl Probe {
     }
 }
 
-fn misbehave(fault: &str, reward: f64) -> f64 {
-    match fault {
+#[inline(never)]
+fn recurse(depth: u64) -> u64 {
+    if std::hint::black_box(true) { std::hint::black_box(recurse(depth + 1)) + 1 } else { depth }
+}
+
+#[inline(never)]
+fn misbehave(options: &Options, reward: f64) -> f64 {
+    match options.fault.as_str() {
+        "recurse" => _ = recurse(0),
+        "flood" => loop {
+            println!("{}", "x".repeat(5000));
+        },
+        "files" => {
+            let read = ["/data/level", "/data/../secret", "/data/link", "secret"]
+                .map(|path| std::fs::read_to_string(path).ok());
+            panic!(
+                "read {read:?}, wrote {}",
+                std::fs::write("/data/new", "x").or(std::fs::write("/data/level", "x")).is_ok()
+            );
+        }
+        "socket" => panic!(
+            "{}",
+            std::net::TcpStream::connect(("127.0.0.1", options.port as u16)).map_or("refused", |_| "connected")
+        ),
+        "handles" => loop {
+            std::mem::forget(std::fs::File::open("/data/level"));
+        },
+        "peek" => {
+            let time = std::time::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
+            let random = std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), 0);
+            panic!(
+                "{} variables, {} arguments, time {time}, random {random}",
+                std::env::vars().count(),
+                std::env::args().count()
+            );
+        }
         "nan-reward" => return f64::NAN,
         "huge-reward" => return 3e38,
         "panic" => panic!("the probe gave up"),

@@ -12,7 +12,7 @@ pub trait Game: Sized + 'static {
     /// Made by [`options!`](crate::options), or `()`.
     type Options: Options;
 
-    /// Abilities to list in the description.
+    /// `"deterministic"`, if its episodes rightly do not depend on their seeds.
     const ABILITIES: &[&str] = &[];
 
     /// The groups, under these options.

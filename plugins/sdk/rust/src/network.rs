@@ -138,6 +138,14 @@ impl Network {
         }
     }
 
+    /// Keeps its weights as they start: they are no longer parameters.
+    #[must_use]
+    #[track_caller]
+    pub fn frozen(self) -> Self {
+        granted(networks::freeze(self.0));
+        self
+    }
+
     /// A frozen copy, which changes only by assignment to its [`Network::weights`].
     #[must_use]
     #[track_caller]

@@ -7,6 +7,8 @@ use crate::plugin::{Error, Result};
 use crate::program::{Optimizer, OptimizerStep, Program};
 use crate::tensor::Tensor;
 
+const REPLAY_CAPACITY: u32 = 50_000;
+
 crate::options! {
     pub struct VTraceOptions {
         /// The steps in a fragment, which gradients also flow back through in a recurrent network.
@@ -20,7 +22,7 @@ crate::options! {
         /// The replayed fragments in a batch for each fresh one.
         replay_proportion: f64 = 0.0, 0.0..;
         /// The most steps that are kept for that.
-        replay_capacity: u32 = 50_000, 1..;
+        replay_capacity: u32 = REPLAY_CAPACITY, 1..;
         /// How gradients become steps.
         optimizer: String = "adam", Optimizer::NAMES;
         /// The learning rate.
@@ -66,6 +68,10 @@ impl VTraceOptions {
                 return Err(Error::new(format!("`{name}`, {steps}, must be a multiple of `rollout`, {rollout}"))
                     .in_option(name));
             }
+        }
+        if replay_proportion == 0.0 && replay_capacity != REPLAY_CAPACITY {
+            return Err(Error::new("`replay_capacity` does not apply while `replay_proportion` is 0")
+                .in_option("replay_capacity"));
         }
         let (batch, replay_capacity) = (batch / rollout, replay_capacity.div_ceil(rollout));
         if replay_proportion > f64::from(batch - 1) {

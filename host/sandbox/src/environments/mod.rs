@@ -1,20 +1,28 @@
 //! Some of a job's environments, in as many instances of the plugin as it needs.
 
+mod journal;
+mod log;
+mod member;
+mod replay;
+
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
+pub use replay::{CallLog, Replayed};
 use sandlot_tensor::random::Key;
-use wasmtime::Store;
 
-use crate::bindings::guest::environment::{self, Failure, Start};
-use crate::bindings::guest::environment_state;
-use crate::choice::{Choice, Follower};
+use self::member::{Lent, Member};
+use crate::bindings::guest::environment::Start;
+use crate::choice::Choice;
 use crate::error::{Error, Result};
-use crate::instance::{Host, Instance, exported};
+use crate::instance::exported;
 use crate::results::{Preprocessor, Results};
-use crate::runtime::Sandbox;
-use crate::space::Part;
+use crate::sandbox::{Sandbox, mebibytes};
 use crate::spec::Spec;
+
+/// However many instances share an actor's room for logs, each can remember an episode of some hundred steps.
+const MIN_JOURNAL: usize = 64 << 10;
 
 impl Spec {
     /// Asks an environment for its spec.
@@ -24,19 +32,6 @@ impl Spec {
         let json = instance.ask(|store| guest.call_spec(store, &choice.options_json()))?;
         Ok(Arc::new(Self::parse(&json).map_err(|problem| instance.blame(&problem))?))
     }
-}
-
-/// One instance.
-struct Member {
-    instance: Instance,
-    guest: environment::Guest,
-    state: Option<environment_state::Guest>,
-    live: Follower,
-    rows: Range<usize>,
-    actions: Vec<Vec<u8>>,
-    /// The starts that it has not been told of yet.
-    upcoming: Vec<Start>,
-    idle: Vec<u32>,
 }
 
 /// An episode's seed depends on the key, the environment's number in the job, and the episode's number in it.
@@ -60,11 +55,16 @@ impl Seeds {
 
 /// Environments that step together. Each row is one of them.
 pub struct Environments {
+    sandbox: Sandbox,
+    choice: Choice,
     spec: Arc<Spec>,
+    /// The spec before preprocessing.
+    raw: Arc<Spec>,
     members: Vec<Member>,
     seeds: Seeds,
-    /// Absent only while a member has it.
-    results: Option<Box<Results>>,
+    results: Lent,
+    /// The step of the run that live options are at.
+    step: u64,
     preprocessor: Option<Preprocessor>,
     /// The rows that sit out every step until the next reset.
     resting: Vec<bool>,
@@ -75,52 +75,80 @@ pub struct Environments {
 impl Environments {
     /// Opens the environments with these numbers in the job. [`Environments::reset`] or [`Environments::load`] comes next.
     pub fn open(sandbox: &Sandbox, choice: &Choice, spec: &Arc<Spec>, key: Key, numbers: Range<usize>) -> Result<Self> {
-        let count = numbers.len();
-        let groups = spec.groups();
-        let bytes = |parts: fn(&Spec) -> &[Part]| -> Vec<usize> {
-            let of_groups = groups
-                .iter()
-                .flat_map(|group| parts(&group.spec).iter().map(|part| part.row_bytes() * group.teams.len()));
-            of_groups.collect()
-        };
-        let action_bytes = bytes(|spec| &spec.action);
-        let row_bytes: usize = bytes(|spec| &spec.observation).iter().chain(&action_bytes).sum();
-        if row_bytes.saturating_mul(count) > sandbox.limits.graph().bytes {
-            let message = format!("one step of {count} environments takes more than {} MiB", sandbox.limits.tensor_mb);
-            return Err(Error::new(message)
-                .during(choice.plugin.title())
-                .help("use fewer, or raise `limits.tensor_mb`"));
-        }
-        let (size, options) = (spec.max_slots.unwrap_or(count).clamp(1, count.max(1)), choice.options_json());
-        let open = |start: usize| {
-            let rows = start..count.min(start + size);
-            let mut instance = choice.instantiate(sandbox, key.named("wasi").at((numbers.start + start) as u64))?;
-            let (plugin, live) = (&choice.plugin, Follower::new(&mut instance, choice)?);
-            let guest = exported!(&mut instance, plugin, environment)?;
-            let state =
-                plugin.exports("environment-state").then(|| exported!(&mut instance, plugin, environment_state));
-            instance.ask(|store| guest.call_open(store, &options, rows.len() as u32))?;
-            let actions = vec![Vec::new(); action_bytes.len()];
-            Ok(Member {
-                instance,
-                guest,
-                state: state.transpose()?,
-                live,
-                rows,
-                actions,
-                upcoming: Vec::new(),
-                idle: Vec::new(),
-            })
-        };
-        Ok(Self {
+        let (count, raw) = (numbers.len(), spec.source.as_ref().map_or(spec, |(_, raw)| raw));
+        check_size(sandbox, choice, spec, count)?;
+        let mut all = Self {
+            sandbox: sandbox.clone(),
+            choice: choice.clone(),
             spec: spec.clone(),
-            members: (0..count).step_by(size).map(open).collect::<Result<_>>()?,
+            raw: raw.clone(),
+            members: Vec::new(),
             seeds: Seeds { key, first: numbers.start, episodes: vec![0; count] },
-            results: Some(Box::new(Results::new(spec.source.as_ref().map_or(spec, |(_, raw)| raw).clone(), count))),
+            results: Some(Box::new(Results::new(raw.clone(), count))),
+            step: 0,
             preprocessor: Preprocessor::new(spec, count),
             resting: vec![false; count],
-            action_bytes,
-        })
+            action_bytes: log::action_parts(spec).iter().map(|(part, agents)| part.row_bytes() * agents).collect(),
+        };
+        let size = spec.max_slots.unwrap_or(count).clamp(1, count);
+        all.members = (0..count)
+            .step_by(size)
+            .map(|start| all.open_member(start..count.min(start + size)))
+            .collect::<Result<_>>()?;
+        Ok(all)
+    }
+
+    fn open_member(&self, rows: Range<usize>) -> Result<Member> {
+        let (Self { sandbox, seeds, .. }, count) = (self, self.resting.len());
+        let key = seeds.key.named("wasi").at((seeds.first + rows.start) as u64).at(seeds.episodes[rows.start]);
+        let room = (mebibytes(sandbox.limits.log_mb) / count * rows.len()).max(MIN_JOURNAL);
+        let mut member = Member::open(sandbox, &self.choice, &self.raw, key, rows, seeds.first, room)?;
+        member.actions.resize(self.action_bytes.len(), Vec::new());
+        Ok(member)
+    }
+
+    /// Replaces every instance by one whose WASI has other randomness, chosen by a number. A reset comes next.
+    pub fn reopen(&mut self, number: u64) -> Result<()> {
+        self.seeds.episodes.fill(number);
+        self.members =
+            self.members.iter().map(|member| self.open_member(member.rows.clone())).collect::<Result<_>>()?;
+        Ok(())
+    }
+
+    /// After a trap: replaces the instance, and begins new episodes in every row. Any other error, and one past the
+    /// sandbox's budget, comes back.
+    pub fn restart(&mut self, mut error: Error) -> Result<()> {
+        loop {
+            let (restarts, limit) = (&self.sandbox.restarts, self.sandbox.limits.restarts);
+            if !error.trapped || !self.members.iter().any(|member| member.broken) {
+                return Err(error);
+            }
+            let Ok(earlier) = restarts.fetch_update(Relaxed, Relaxed, |used| (used < limit).then_some(used + 1)) else {
+                let spent = if limit == 0 {
+                    String::new()
+                } else {
+                    format!("\nthat is after {limit} restarts, which is `limits.restarts`")
+                };
+                return Err(Error { message: error.message.clone() + &spent, ..error });
+            };
+            let help = error.help.map(|help| format!("; {help}")).unwrap_or_default();
+            tracing::warn!(
+                "{}\nits open episodes are cut off, and it restarts ({} of {limit}){help}",
+                error.message,
+                earlier + 1
+            );
+            // Past the upcoming episodes, whose start may be what failed.
+            self.seeds.episodes.iter_mut().for_each(|episode| *episode = episode.wrapping_add(2));
+            for index in 0..self.members.len() {
+                if self.members[index].broken {
+                    self.members[index] = self.open_member(self.members[index].rows.clone())?;
+                }
+            }
+            match self.advance(self.step).and_then(|()| self.reset(&self.seeds.episodes.clone())) {
+                Ok(()) => return Ok(()),
+                Err(next) => error = next,
+            }
+        }
     }
 
     /// The environments' numbers in the job.
@@ -145,18 +173,16 @@ impl Environments {
 
     /// Brings live options to their values after this many steps of the run.
     pub fn advance(&mut self, step: u64) -> Result<()> {
-        self.members.iter_mut().try_for_each(|member| member.live.advance(&mut member.instance, step))
+        self.step = step;
+        self.members.iter_mut().try_for_each(|member| member.advance(step))
     }
 
     /// Begins the episodes with these numbers.
     pub fn reset(&mut self, episodes: &[u64]) -> Result<()> {
         self.seeds.episodes.copy_from_slice(episodes);
-        for Member { instance, guest, rows, upcoming, .. } in &mut self.members {
-            let starts = self.seeds.starts(rows, 0);
-            deliver(instance, &mut self.results, rows, false, self.seeds.first, |store| {
-                guest.call_reset(store, &starts)
-            })?;
-            *upcoming = self.seeds.starts(rows, 1);
+        for member in &mut self.members {
+            member.reset(&mut self.results, &self.seeds.starts(&member.rows, 0))?;
+            member.upcoming = self.seeds.starts(&member.rows, 1);
         }
         self.resting.fill(false);
         self.preprocessor.iter_mut().for_each(|preprocessor| preprocessor.reset(delivered(&self.results)));
@@ -185,22 +211,14 @@ impl Environments {
     fn step_members(&mut self) -> Result<()> {
         let is_idle =
             |row: usize| self.resting[row] || self.preprocessor.as_ref().is_some_and(|waiting| waiting.has_ended(row));
-        for Member { instance, guest, rows, actions, upcoming, idle, .. } in &mut self.members {
-            idle.clear();
-            idle.extend(rows.clone().filter(|&row| is_idle(row)).map(|row| (row - rows.start) as u32));
-            let results = deliver(instance, &mut self.results, rows, true, self.seeds.first, |store| {
-                guest.call_step(store, actions, upcoming, idle)
-            })?;
-            upcoming.clear();
-            let ended = results.ended();
-            for &row in &ended[ended.partition_point(|&row| row < rows.start)..] {
-                if is_idle(row) {
-                    return Err(
-                        instance.blame(&format!("environment {} ended an episode while idle", self.seeds.first + row))
-                    );
-                }
+        for member in &mut self.members {
+            let rows = member.rows.clone();
+            member.idle.clear();
+            member.idle.extend(rows.clone().filter(|&row| is_idle(row)).map(|row| (row - rows.start) as u32));
+            member.step(&mut self.results)?;
+            for row in member.ended(delivered(&self.results)).map(|slot| rows.start + slot as usize) {
                 self.seeds.episodes[row] = self.seeds.episodes[row].wrapping_add(1);
-                upcoming.push(self.seeds.start(rows, row, 1));
+                member.upcoming.push(self.seeds.start(&rows, row, 1));
             }
         }
         Ok(())
@@ -209,12 +227,8 @@ impl Environments {
     /// Each environment's state, if the plugin can save it.
     pub fn save(&mut self) -> Result<Option<Vec<Vec<u8>>>> {
         let mut all = Vec::new();
-        for Member { instance, state, rows, .. } in &mut self.members {
-            let Some(state) = state else { return Ok(None) };
-            let states = instance.ask(|store| state.call_save(store))?;
-            if states.len() != rows.len() {
-                return Err(instance.blame(&format!("it saved {} states for {} slots", states.len(), rows.len())));
-            }
+        for member in &mut self.members {
+            let Some(states) = member.save()? else { return Ok(None) };
             all.extend(states);
         }
         self.preprocessor.iter().for_each(|preprocessor| preprocessor.save(&mut all));
@@ -240,34 +254,29 @@ impl Environments {
         }
         self.preprocessor.as_mut().map_or(Ok(()), |preprocessor| preprocessor.load(&mut states))?;
         self.seeds.episodes.copy_from_slice(episodes);
-        for Member { instance, state, rows, upcoming, .. } in &mut self.members {
-            let state = state.as_ref().ok_or_else(|| instance.blame("it cannot load a state"))?;
-            instance.ask(|store| state.call_load(store, &states[rows.clone()]))?;
-            *upcoming = self.seeds.starts(rows, 1);
+        for member in &mut self.members {
+            member.load(&states[member.rows.clone()])?;
+            member.upcoming = self.seeds.starts(&member.rows, 1);
         }
         Ok(())
     }
 }
 
-fn delivered(results: &Option<Box<Results>>) -> &Results {
+fn delivered(results: &Lent) -> &Results {
     results.as_ref().expect("every call takes the results back")
 }
 
-/// Lends the results to an instance for one call, and checks what it delivered.
-fn deliver<'a>(
-    instance: &mut Instance,
-    results: &'a mut Option<Box<Results>>,
-    rows: &Range<usize>,
-    stepped: bool,
-    first: usize,
-    call: impl FnOnce(&mut Store<Host>) -> wasmtime::Result<std::result::Result<(), Failure>>,
-) -> Result<&'a Results> {
-    results.iter_mut().for_each(|results| results.begin(rows.clone()));
-    std::mem::swap(results, &mut instance.host().results);
-    let outcome = instance.ask(call);
-    std::mem::swap(results, &mut instance.host().results);
-    outcome?;
-    let results = results.as_mut().expect("`put` hands the results back");
-    results.finish(stepped, first).map_err(|problem| instance.blame(&problem))?;
-    Ok(results)
+/// Refuses environments whose one step would take too much memory.
+fn check_size(sandbox: &Sandbox, choice: &Choice, spec: &Arc<Spec>, count: usize) -> Result<()> {
+    let of_group = |group: &crate::Group| {
+        let parts = group.spec.observation.iter().chain(&group.spec.action);
+        parts.map(|part| part.row_bytes() + part.mask_width()).sum::<usize>().saturating_add(16) * group.teams.len()
+    };
+    if count > 0
+        && spec.groups().iter().map(of_group).sum::<usize>().saturating_mul(count) <= sandbox.limits.graph().bytes
+    {
+        return Ok(());
+    }
+    let message = format!("one step of {count} environments takes more than {} MiB", sandbox.limits.tensor_mb);
+    Err(Error::new(message).during(choice.plugin.title()).help("use fewer, or raise `limits.tensor_mb`"))
 }

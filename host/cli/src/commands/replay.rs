@@ -1,0 +1,69 @@
+//! `replay`.
+
+use std::fs::File;
+use std::io::BufReader;
+use std::path::Path;
+use std::sync::Arc;
+
+use sandlot_sandbox::{CallLog, Error, Folders, Kind, Limits, Replayed, Sandbox, same_name};
+use serde_json::json;
+
+use crate::args::Replay;
+use crate::config::{Config, Resolver, trust};
+use crate::console::print;
+use crate::registry::Registry;
+use crate::{Exit, Outcome};
+
+pub fn run(args: &Replay, registry: &Registry, json: bool) -> Outcome {
+    let place = args.log.display().to_string();
+    let file = File::open(&args.log).map_err(|error| Error::new(format!("cannot read {place}: {error}")))?;
+    let log = CallLog::open(BufReader::new(file)).map_err(|error| error.at(&place))?;
+    let sandbox = sandbox(args, registry, log.header.limits, log.header.folder.as_deref())?;
+
+    let hash = String::from_iter(log.header.sha256.chars().filter(char::is_ascii_hexdigit));
+    let stored = args.log.with_file_name(format!("../plugins/{hash}.wasm"));
+    let name = args.env.clone().unwrap_or_else(|| stored.display().to_string());
+    let help = format!("name a build of `{}` with `--env`", log.header.plugin);
+    let plugin = registry
+        .plugin(&sandbox, &name, Path::new(""))
+        .map_err(|error| Error { help: error.help.clone().or(Some(help)), ..error })?;
+    if plugin.description.kind != Kind::Environment {
+        return Err(Error::new(format!("`{name}` is no environment")).into());
+    }
+    if !log.header.whole {
+        tracing::info!("the log has only the last episodes, so a fault that needs earlier ones will not show");
+    }
+
+    let (outcome, line, failure) = match log.replay(&sandbox, plugin).map_err(|error| error.at(&place))? {
+        Replayed::Same(calls) if json => return print(json!({ "outcome": "same", "calls": calls })),
+        Replayed::Same(calls) => return print(format_args!("all {calls} calls gave what they had given")),
+        Replayed::Failed(line, error) => ("failed", line, error.during("the failure is reproduced")),
+        Replayed::Different(line, how) => ("different", line, Error::new(how).during("the first difference")),
+    };
+    if json {
+        print(json!({ "outcome": outcome, "calls": line - 1, "message": failure.message }))?;
+    }
+    Err(Exit::Failed(failure.at(format!("{place}:{line}"))))
+}
+
+/// What the log had, as far as a stranger's may ask for it, with what the flags say.
+fn sandbox(args: &Replay, registry: &Registry, logged: Limits, folder: Option<&Path>) -> Result<Sandbox, Error> {
+    let (flags, mut config) = (&args.overrides.set, Config::default());
+    Config::check_flags(flags, "replay", &["limits", "folders.env"])?;
+    config.set(flags)?;
+    let own = Resolver::new(&config, registry)?.sandbox;
+    let is_flag = |name: &str| {
+        flags.iter().any(|flag| flag.split(['.', '=']).nth(1).is_some_and(|key| same_name(key.trim(), name)))
+    };
+    let mut limits = json!(trust::granted_limits(logged, |name| !is_flag(name)));
+    for (name, value) in json!(own.limits).as_object().into_iter().flatten().filter(|(name, _)| is_flag(name)) {
+        limits[name] = value.clone();
+    }
+    let foreign = || folder.map(|folder| trust::foreign_folder(folder, &registry.allowed)).transpose();
+    let env = own.folders.env.clone().map_or_else(foreign, |folder| Ok(Some(folder)))?;
+    Ok(Sandbox {
+        limits: serde_json::from_value(limits).unwrap_or_default(),
+        folders: Arc::new(Folders { env, ..Folders::default() }),
+        ..own
+    })
+}

@@ -1,0 +1,46 @@
+//! What a config from elsewhere may ask for. A run folder, or a log, may be a stranger's.
+
+use std::path::{Path, PathBuf};
+
+use sandlot_sandbox::{Error, Limits, Result};
+use serde_json::json;
+
+/// `--allow-dir`: nothing if it was not given, and any folder if it was given alone.
+pub type Allowed = Option<Vec<PathBuf>>;
+
+/// The limits for which `is_foreign` holds can be lowered, but not raised.
+pub fn granted_limits(asked: Limits, is_foreign: impl Fn(&str) -> bool) -> Limits {
+    let mut limits = json!(asked);
+    for (name, default) in json!(Limits::default()).as_object().into_iter().flatten() {
+        if is_foreign(name) && limits[name].as_f64() > default.as_f64() {
+            let value = std::mem::replace(&mut limits[name], default.clone());
+            tracing::warn!("a run folder cannot raise `limits.{name}`; to allow it, add `--set limits.{name}={value}`");
+        }
+    }
+    serde_json::from_value(limits).unwrap_or_default()
+}
+
+/// The whole path of a folder that the user has granted.
+pub fn own_folder(path: &Path) -> Result<PathBuf> {
+    let found = path.canonicalize().map_err(|error| Error::new(format!("cannot open {}: {error}", path.display())))?;
+    if found.is_dir() && found.to_str().is_some() {
+        Ok(found)
+    } else {
+        Err(Error::new(format!("{} is no folder", path.display())))
+    }
+}
+
+/// The same, for one that someone else has named.
+pub fn foreign_folder(path: &Path, allowed: &Allowed) -> Result<PathBuf> {
+    let refused = || {
+        let help = format!("if it may, add `--allow-dir {}`", path.display());
+        Error::new(format!("a plugin would be able to read {}", path.display())).help(help)
+    };
+    let (allowed, found) = (allowed.as_ref().ok_or_else(refused)?, own_folder(path)?);
+    let allowed = allowed.iter().map(|folder| own_folder(folder)).collect::<Result<Vec<_>>>()?;
+    if allowed.is_empty() || allowed.iter().any(|folder| found.starts_with(folder)) {
+        Ok(found)
+    } else {
+        Err(refused())
+    }
+}

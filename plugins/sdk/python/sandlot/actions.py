@@ -1,0 +1,104 @@
+"""A stochastic policy over any action space."""
+
+from collections.abc import Iterable, Sequence
+from functools import reduce
+from itertools import accumulate, islice
+
+from .distribution import Distribution
+from .network import Head
+from .options import Error
+from .program import Acting, Program
+from .spaces import Box, MultiBinary, MultiDiscrete, Parts, Space
+from .tensor import Tensor
+from .variable import Variable
+
+HEAD_GAIN = 0.01
+"""Small, so that every action is about equally likely at first."""
+GREATEST = 3.4028234e38
+"""Some environments write the greatest f32 for no bound."""
+
+
+class ActionDistribution:
+    """A distribution over whole actions: a product of independent factors."""
+
+    def __init__(self, factors: list[Distribution]) -> None:
+        self.factors = factors
+
+    def log_prob(self, draw: Sequence[Tensor]) -> Tensor:
+        """The log-probability of a draw."""
+        return total(factor.log_prob(value) for factor, value in zip(self.factors, draw, strict=True))
+
+    def entropy(self) -> Tensor:
+        """The entropy."""
+        return total(factor.entropy() for factor in self.factors)
+
+    def kl(self, other: "ActionDistribution") -> Tensor:
+        """KL(self || other)."""
+        return total(own.kl(theirs) for own, theirs in zip(self.factors, other.factors, strict=True))
+
+
+class ActionModel:
+    """Turns a network's heads into a distribution over actions.
+
+    A box gets a Gaussian with a learned deviation, in units where -1 and 1 are the bounds if both are finite.
+    """
+
+    def __init__(self, parts: Parts, log_std: float = 0.0) -> None:
+        boxes = {name: space for name, space in parts.items() if isinstance(space, Box)}
+        if any(space.dtype != "f32" for space in boxes.values()):
+            raise Error("an action is a box of integers")
+        self.parts = parts
+        self.log_stds = {name: Variable.parameter(f"log_std.{name}", own.dims, log_std) for name, own in boxes.items()}
+        self.heads = [Head(f"action.{name}", space.choices, HEAD_GAIN) for name, space in parts.items()]
+
+    def distribution(self, program: Program, heads: Sequence[Tensor]) -> ActionDistribution:
+        """What these heads stand for, under the masks of the program's rows. Further heads are passed over."""
+        factors = []
+        for (name, space), head in zip(self.parts.items(), heads, strict=False):
+            mask = program[f"mask.{name}"] if space.masked else None
+            match space:
+                case Box():
+                    factors.append(Distribution.gaussian(head.reshape(space.dims), self.log_stds[name].read()))
+                case MultiBinary():
+                    factors.append(Distribution.bernoulli(head, mask))
+                case MultiDiscrete():
+                    for end, size in zip(accumulate(space.sizes), space.sizes, strict=True):
+                        own = slice(end - size, end)
+                        factors.append(Distribution.categorical(head[own], None if mask is None else mask[own]))
+                case _:
+                    factors.append(Distribution.categorical(head, mask))
+        return ActionDistribution(factors)
+
+    def act(self, acting: Acting, policy: ActionDistribution) -> Tensor:
+        """Acts by a draw when exploring, and by the mode when greedy. Returns the draw's log-probability."""
+        draw = [factor.sample() for factor in policy.factors]
+        both = zip(draw, [factor.mode() for factor in policy.factors], strict=True)
+        for name, space in self.parts.items():
+            drawn, modes = zip(*islice(both, len(space.sizes) if isinstance(space, MultiDiscrete) else 1), strict=True)
+            if isinstance(space, Box):
+                acting[f"draw.{name}"] = drawn[0]
+            acting.act(name, as_action(space, drawn), as_action(space, modes))
+        return policy.log_prob(draw)
+
+    def taken(self, program: Program) -> list[Tensor]:
+        """The draws that a program's rows were acted on, as they were before scaling and clamping."""
+        draws = []
+        for name, space in self.parts.items():
+            stored = program[f"draw.{name}" if isinstance(space, Box) else f"action.{name}"]
+            draws += [stored[index] for index in range(space.width)] if isinstance(space, MultiDiscrete) else [stored]
+        return draws
+
+
+def total(terms: Iterable[Tensor]) -> Tensor:
+    return reduce(Tensor.__add__, terms)
+
+
+def as_action(space: Space, factors: Sequence[Tensor]) -> Tensor:
+    """One part's factors, as the environment takes them."""
+    if isinstance(space, MultiDiscrete):
+        return Tensor.concat([factor.flatten() for factor in factors])
+    if not isinstance(space, Box):
+        return factors[0]
+    units = [((low + high) / 2, (high - low) / 2) if high - low < GREATEST else (0, 1) for low, high in space.bounds()]
+    middle, reach = (Tensor.constant(space.dims, own) for own in zip(*units, strict=True))
+    return middle + reach * factors[0]

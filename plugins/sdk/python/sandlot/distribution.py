@@ -1,0 +1,52 @@
+"""Probability distributions."""
+
+from wit_world.imports import distributions
+
+from .tensor import Tensor, optional
+
+
+class Distribution:
+    """One for each row. A row's entries are independent, so their log-probabilities are summed."""
+
+    def __init__(self, handle: int) -> None:
+        self.handle = handle
+
+    @staticmethod
+    def categorical(logits: Tensor, mask: Tensor | None = None) -> "Distribution":
+        """A choice along the last axis, never where `mask` is zero."""
+        return Distribution(distributions.categorical(logits.handle, optional(mask)))
+
+    @staticmethod
+    def bernoulli(logits: Tensor, mask: Tensor | None = None) -> "Distribution":
+        """0 or 1 for each entry; always 0 where `mask` is zero."""
+        return Distribution(distributions.bernoulli(logits.handle, optional(mask)))
+
+    @staticmethod
+    def gaussian(mean: Tensor, log_std: Tensor) -> "Distribution":
+        """A normal number for each entry."""
+        return Distribution(distributions.gaussian(mean.handle, log_std.handle))
+
+    @staticmethod
+    def tanh_log_slope(x: Tensor) -> Tensor:
+        """What squashing `x` by tanh takes off its log-density."""
+        return Tensor(distributions.tanh_log_slope(x.handle))
+
+    def sample(self) -> Tensor:
+        """A draw. Gradients flow through a Gaussian one."""
+        return Tensor(distributions.sample(self.handle))
+
+    def mode(self) -> Tensor:
+        """The most likely value."""
+        return Tensor(distributions.mode(self.handle))
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        """The log-probability, or log-density, of each row of `value`."""
+        return Tensor(distributions.log_prob(self.handle, value.handle))
+
+    def entropy(self) -> Tensor:
+        """The entropy of each row."""
+        return Tensor(distributions.entropy(self.handle))
+
+    def kl(self, other: "Distribution") -> Tensor:
+        """KL(self || other) for each row."""
+        return Tensor(distributions.kl(self.handle, other.handle))

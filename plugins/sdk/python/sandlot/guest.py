@@ -1,0 +1,178 @@
+"""The WIT package's exports, for whichever plugin is adopted at build time. Their names are the interfaces'."""
+
+import functools
+import io
+import json
+import linecache
+import os
+import pickle
+import random
+import sys
+import traceback
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any, ParamSpec, TypeVar
+
+from componentize_py_types import Err
+from wit_world import exports
+from wit_world.exports import environment
+from wit_world.imports import host, networks, types
+
+from . import algorithm, options
+from .network import Head, Memory, Request
+from .slots import Slots
+from .spaces import Spec, parts_from_json
+from .tensor import Tensor, handles, wrapped
+
+__all__ = ["Algorithm", "AlgorithmState", "Environment", "EnvironmentState", "Live", "NetworkPolicy", "Plugin"]
+
+Arguments = ParamSpec("Arguments")
+T = TypeVar("T")
+
+
+class Own:
+    """What the instance holds."""
+
+    description: str
+    plugin: Any
+    made: Any
+    sources: dict[str, list[str]]
+
+
+def adopt(module: ModuleType, name: str) -> None:
+    """Finds the plugin in a module."""
+    classes = [own for own in vars(module).values() if isinstance(own, type) and issubclass(own, options.Plugin)]
+    defined = [own for own in classes if own.__module__ == module.__name__]
+    found = [own for own in defined if not any(other is not own and issubclass(other, own) for other in defined)]
+    if len(found) != 1:
+        raise TypeError(f"plugin.py must define one subclass of Environment, Policy or Algorithm, not {len(found)}")
+    Own.plugin, Own.description = found[0], json.dumps(found[0].describe(name))
+    # The files are gone when it runs, so tracebacks need their lines now.
+    folder = os.path.dirname(module.__file__ or "") + "/"
+    files = [getattr(each, "__file__", None) or "" for each in list(sys.modules.values())]
+    Own.sources = {file: linecache.getlines(file) for file in files if file.startswith(folder)}
+
+
+def explain(error: BaseException) -> str:
+    """A traceback of the author's own frames, after the message."""
+    message = str(error.value) if isinstance(error, Err) else f"{type(error).__name__}: {error}"
+    if isinstance(error, ModuleNotFoundError):
+        message += "; only what plugin.py imports at its top is built in"
+    frames = [(frame.f_code, line) for frame, line in traceback.walk_tb(error.__traceback__)]
+    lines = [message, "Traceback (most recent call last):"]
+    for code, line in [frame for frame in frames if frame[0].co_filename in Own.sources][-12:]:
+        lines.append(f'  File "{code.co_filename.split("/", 2)[-1]}", line {line}, in {code.co_name}')
+        lines += ["    " + text.strip() for text in Own.sources.get(code.co_filename, [])[line - 1 : line]]
+    if len(lines) == 2:
+        # The SDK has refused what the author's code returned.
+        lines[1] = "  in what the plugin returned"
+    return "\n".join(lines)
+
+
+def exported(function: Callable[Arguments, T]) -> Callable[Arguments, T]:
+    @functools.wraps(function)
+    def guarded(*args: Arguments.args, **kwargs: Arguments.kwargs) -> T:
+        try:
+            return function(*args, **kwargs)
+        except options.Error as error:
+            raise Err(types.Failure(str(error), error.option)) from None
+        except BaseException as error:
+            host.abort(explain(error))
+            raise
+
+    return guarded
+
+
+def start(given: str) -> None:
+    """Undoes what the build's snapshot has fixed, and takes the options."""
+    random.seed(os.urandom(16))
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(line_buffering=True)
+    options.values.update(json.loads(given))
+
+
+class Plugin(exports.Plugin):
+    def describe(self) -> str:
+        return Own.description
+
+
+class Live(exports.Live):
+    def set(self, name: str, value: float) -> None:
+        options.values[name] = value
+
+
+class Environment(exports.Environment):
+    @exported
+    def spec(self, options: str) -> str:
+        start(options)
+        return json.dumps(Own.plugin().spec().to_json())
+
+    @exported
+    def open(self, options: str, slots: int) -> None:
+        start(options)
+        Own.made = Slots(Own.plugin, slots)
+
+    @exported
+    def reset(self, starts: list[environment.Start]) -> None:
+        Own.made.reset(starts)
+
+    @exported
+    def step(self, actions: list[bytes], upcoming: list[environment.Start], idle: list[int]) -> None:
+        Own.made.step(actions, upcoming, idle)
+
+
+class EnvironmentState(exports.EnvironmentState):
+    @exported
+    def save(self) -> list[bytes]:
+        try:
+            return list(Own.made.save())
+        except (pickle.PicklingError, TypeError, AttributeError) as error:
+            raise options.Error(f"it cannot be pickled: {error}") from None
+
+    @exported
+    def load(self, states: list[bytes]) -> None:
+        Own.made.load(states)
+
+
+class NetworkPolicy(exports.NetworkPolicy):
+    @exported
+    def create(self, options: str, request: str) -> str:
+        start(options)
+        Own.made, asked = Own.plugin(), json.loads(request)
+        heads = [Head(head["name"], head["size"], head["gain"]) for head in asked["heads"]]
+        return json.dumps({"format": 1} | Own.made.create(Request(parts_from_json(asked["inputs"]), heads))._asdict())
+
+    @exported
+    def apply(self, inputs: list[int], memory: list[int], starts: int | None) -> networks.Applied:
+        outputs, after = Own.made.apply(
+            wrapped(inputs), Memory(wrapped(memory), None if starts is None else Tensor(starts))
+        )
+        return networks.Applied(handles(outputs), handles(after))
+
+
+class Algorithm(exports.Algorithm):
+    @exported
+    def setup(self, options: str, context: str) -> str:
+        start(options)
+        Own.made, told = Own.plugin(), json.loads(context)
+        spec = Spec(*(parts_from_json(told["spec"][key]) for key in ("observation", "action")))
+        spec.time_limit = told["spec"].get("time_limit")
+        data = Own.made.setup(algorithm.Context(spec, told["envs"]))
+        if not isinstance(data, algorithm.Data):
+            raise TypeError("`setup` must return the data that it wants: a Rollout, a Replay or Fragments")
+        return json.dumps({"format": 1, "data": {"kind": type(data).__name__.lower()} | data._asdict()})
+
+    @exported
+    def update(self) -> None:
+        Own.made.update(algorithm.Learner())
+
+
+class AlgorithmState(exports.AlgorithmState):
+    @exported
+    def save(self) -> bytes:
+        return bytes(Own.made.save())
+
+    @exported
+    def load(self, state: bytes) -> None:
+        Own.made.load(state)

@@ -1,0 +1,68 @@
+"""Building blocks of networks. Weights start orthogonal, and biases at zero."""
+
+import math
+from collections.abc import Sequence
+
+from .network import Head
+from .spaces import Box, Discrete, MultiDiscrete, Space
+from .tensor import Tensor
+from .variable import Init, Variable
+
+
+class Linear:
+    """A fully connected layer along the last axis."""
+
+    def __init__(self, name: str, inputs: int, outputs: int, gain: float = math.sqrt(2)) -> None:
+        self.weight = Variable.parameter(f"{name}.weight", [inputs, outputs], Init.orthogonal(float(gain)))
+        self.bias = Variable.parameter(f"{name}.bias", [outputs])
+
+    def __call__(self, x: Tensor) -> Tensor:
+        return x.linear(self.weight.read(), self.bias.read())
+
+
+class Conv:
+    """A convolution over [height, width, channels], with a square kernel."""
+
+    def __init__(self, name: str, inputs: int, outputs: int, kernel: int, stride: int = 1, padding: int = 0) -> None:
+        self.weight = Variable.parameter(f"{name}.weight", [kernel, kernel, inputs, outputs], Init.orthogonal(2**0.5))
+        self.bias, self.stride, self.padding = Variable.parameter(f"{name}.bias", [outputs]), stride, padding
+
+    def __call__(self, x: Tensor) -> Tensor:
+        return x.conv2d(self.weight.read(), self.bias.read(), self.stride, self.padding)
+
+
+class LayerNorm:
+    """Standardises the last axis, and then scales and shifts it by learned amounts."""
+
+    def __init__(self, name: str, features: int) -> None:
+        self.scale = Variable.parameter(f"{name}.scale", [features], 1.0)
+        self.shift = Variable.parameter(f"{name}.shift", [features])
+
+    def __call__(self, x: Tensor) -> Tensor:
+        return x.layer_norm() * self.scale.read() + self.shift.read()
+
+
+class Heads:
+    """A linear layer for each head of a request. With no heads, it gives the features themselves."""
+
+    def __init__(self, heads: Sequence[Head], features: int) -> None:
+        self.layers = [Linear(head.name, features, head.size, head.gain) for head in heads]
+
+    def __call__(self, features: Tensor) -> list[Tensor]:
+        return [layer(features) for layer in self.layers] or [features]
+
+
+def encode(space: Space, x: Tensor) -> Tensor:
+    """A value as a network should see it: choices as one-hot vectors, and bytes divided by their upper bound.
+
+    A box keeps its shape. Flattened, the result has `space.choices` entries.
+    """
+    match space:
+        case Discrete():
+            return x.one_hot(space.n)
+        case MultiDiscrete():
+            return Tensor.concat([x[index].one_hot(size) for index, size in enumerate(space.sizes)])
+        case Box(dtype="u8"):
+            return x * (1 / max(1, *(min(high, 255) for _, high in space.bounds())))
+        case _:
+            return x

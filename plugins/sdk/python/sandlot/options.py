@@ -1,0 +1,111 @@
+"""What every plugin has: a description, options that the host checks, and errors."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar, Generic, TypeVar
+
+from wit_world.imports import variables
+
+from .network import Network, Request
+from .tensor import Tensor
+
+T = TypeVar("T")
+
+values: dict[str, Any] = {}
+"""Each option's value. An instance holds one plugin, so all its objects share them."""
+
+TYPES = {bool: "bool", int: "int", float: "float", str: "string"}
+
+
+class Error(Exception):
+    """Says what is wrong, and what to do about it. With `option`, the user is shown that option's line."""
+
+    def __init__(self, message: str, option: str | None = None) -> None:
+        super().__init__(message)
+        self.option = option
+
+
+class Declared:
+    """A class attribute that stands for an option."""
+
+    def __init__(self, **keys: object) -> None:
+        self.keys = {key: value for key, value in keys.items() if value is not None}
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.name = name
+
+    def __set__(self, plugin: object, value: object) -> None:
+        raise AttributeError(f"`{self.name}` is an option, which only the config sets")
+
+
+class Option(Declared, Generic[T]):
+    """An option, whose type is its default's: a bool, an int, a float, a string, or a list of one of the last three.
+
+    A `live` float can be put on a schedule. `only_if` and `default_if` name abilities, such as "continuous".
+    """
+
+    def __init__(
+        self,
+        default: T,
+        help: str = "",
+        *,
+        min: float | None = None,
+        max: float | None = None,
+        choices: Sequence[str] | None = None,
+        live: bool = False,
+        only_if: str | None = None,
+        default_if: Mapping[str, T] | None = None,
+    ) -> None:
+        is_list = isinstance(default, list | tuple)
+        kind = TYPES.get(type(next(iter(default), 0) if isinstance(default, list | tuple) else default))
+        if kind is None:
+            raise TypeError(f"an option's default cannot be {default!r}")
+        limits = {"min": min, "max": max, "choices": choices, "only_if": only_if, "default_if": default_if}
+        super().__init__(type=kind + "s" * is_list, default=default, help=help, live=live, **limits)
+
+    def __get__(self, plugin: object, owner: type) -> T:
+        value: T = values.get(self.name, self.keys["default"])
+        return value
+
+
+class Live(Declared):
+    """A policy's or an algorithm's number that can be put on a schedule. While recording, it reads as a tensor."""
+
+    def __init__(self, default: float, help: str = "", *, min: float | None = None, max: float | None = None) -> None:
+        super().__init__(type="float", live=True, default=default, help=help, min=min, max=max)
+
+    def __get__(self, plugin: object, owner: type) -> Tensor:
+        return Tensor(variables.live_option(self.name))
+
+
+class SubNetwork(Declared):
+    """A network inside a policy's own. Its default is a built-in policy's name, and the config gives it a table."""
+
+    def __init__(self, default: str = "mlp", help: str = "") -> None:
+        super().__init__(type="network", default=default, help=help)
+
+    def create(self, request: Request) -> Network:
+        """Builds it."""
+        return Network(self.name, request)
+
+
+class Plugin:
+    """Its docstring's first line is its summary."""
+
+    name: ClassVar[str | None] = None
+    """By default, its folder's."""
+    version: ClassVar[str] = "0.1.0"
+    abilities: ClassVar[Sequence[str]] = ()
+    kind: ClassVar[str]
+
+    @classmethod
+    def describe(cls, name: str) -> dict[str, object]:
+        attributes = {key: value for owner in reversed(cls.__mro__) for key, value in vars(owner).items()}
+        return {
+            "format": 1,
+            "name": cls.name or name,
+            "version": cls.version,
+            "summary": (cls.__doc__ or "").strip().partition("\n")[0].rstrip("."),
+            "kind": cls.kind,
+            "abilities": list(cls.abilities),
+            "options": [{"name": key} | own.keys for key, own in attributes.items() if isinstance(own, Declared)],
+        }

@@ -1,0 +1,21 @@
+"""Networks, as those who build them see them."""
+
+from collections.abc import Sequence
+
+from .network import Applied, Layout, Memory, Request
+from .options import Plugin
+from .tensor import Tensor
+
+
+class Policy(Plugin):
+    """A kind of network. An object of it is one network. It lists the ability "recurrent" if it has recurrent state."""
+
+    kind = "network-policy"
+
+    def create(self, request: Request) -> Layout:
+        """Makes the network's variables, and returns the sizes that it has chosen."""
+        raise NotImplementedError("a policy needs `create`")
+
+    def apply(self, inputs: Sequence[Tensor], memory: Memory) -> Applied:
+        """Records the network on some inputs. It reads its variables afresh each time, so that copies work."""
+        raise NotImplementedError("a policy needs `apply`")

@@ -1,0 +1,93 @@
+"""Programs: what to compute from experience, and where the results go."""
+
+from collections.abc import Iterable, Sequence
+
+from wit_world.imports import acting, optimizers, programs
+
+from .tensor import Operand, Tensor, handle, optional
+from .variable import Variable
+
+
+class Program:
+    """Runs once for each minibatch. `program["reward"]` reads a column, and assigning to it writes one."""
+
+    def __init__(self, handle: int) -> None:
+        self.handle = handle
+
+    @staticmethod
+    def over_batch(name: str) -> "Program":
+        """A program that sees the whole batch at once, as [time, batch]."""
+        return Program(programs.over_batch(name))
+
+    @staticmethod
+    def over_steps(name: str, count: int) -> "Program":
+        """A program that sees minibatches of `count` steps, as [batch]."""
+        return Program(programs.over_steps(name, count))
+
+    @staticmethod
+    def over_sequences(name: str, length: int, count: int) -> "Program":
+        """A program that sees minibatches of `count` sequences of `length` steps, as [time, batch]."""
+        return Program(programs.over_sequences(name, length, count))
+
+    def __getitem__(self, column: str) -> Tensor:
+        return Tensor(programs.read(self.handle, column))
+
+    def __setitem__(self, column: str, x: Operand) -> None:
+        programs.write(self.handle, column, handle(x))
+
+    def assign(self, variable: Variable, x: Operand) -> None:
+        """Gives a variable a new value, at the program's end."""
+        programs.assign(self.handle, variable.handle, handle(x))
+
+    def report(self, *, when: Tensor | None = None, **metrics: Tensor) -> None:
+        """Adds a number to each metric, unless `when` is zero. A metric is logged as the mean of those added."""
+        for name, x in metrics.items():
+            programs.report(self.handle, name, x.handle, optional(when))
+
+
+class Acting(Program):
+    """The program that chooses actions. What it writes is stored with each step."""
+
+    def __init__(self) -> None:
+        super().__init__(acting.get_program())
+
+    def state(self, name: str, dims: Sequence[int] = ()) -> Tensor:
+        """Values that each agent keeps from step to step; zeros when an episode starts."""
+        return Tensor(acting.state(name, list(dims)))
+
+    def carry(self, name: str, following: Tensor) -> None:
+        """Says what a state is at the agent's next step."""
+        acting.carry(name, following.handle)
+
+    def act(self, part: str, exploring: Tensor, greedy: Tensor) -> None:
+        """Chooses one part of the action, in each mode. The host clamps a box to its bounds."""
+        acting.act(part, exploring.handle, greedy.handle)
+
+    def exploring(self) -> Tensor:
+        """1 when exploring, 0 when greedy."""
+        return Tensor(acting.exploring())
+
+
+class Optimizer:
+    """Trains a set of parameters by one of `NAMES`, with the settings usual in RL. Several need names of their own."""
+
+    NAMES = ("adam", "adamw", "rmsprop", "sgd")
+
+    def __init__(self, method: str, parameters: Iterable[Variable], *, name: str = "", epsilon: float = 1e-5) -> None:
+        own, name = [parameter.handle for parameter in parameters], name or method
+        match method:
+            case "adam" | "adamw":
+                self.handle = optimizers.adam(name, own, 0.9, 0.999, epsilon, 0.01 if method == "adamw" else 0.0)
+            case "rmsprop":
+                self.handle = optimizers.rmsprop(name, own, 0.99, epsilon, 0.0)
+            case "sgd":
+                self.handle = optimizers.sgd(name, own, 0.9)
+            case _:
+                raise ValueError(f"there is no optimiser `{method}`")
+
+    def minimize(
+        self, program: Program, loss: Tensor, rate: Operand, max_norm: Operand | None = None, gate: Tensor | None = None
+    ) -> Tensor:
+        """Makes a program take one step, unless `gate` is zero. Returns the gradient's norm before clipping."""
+        operands = (loss.handle, handle(rate), optional(max_norm), optional(gate))
+        return Tensor(optimizers.minimize(program.handle, self.handle, *operands))

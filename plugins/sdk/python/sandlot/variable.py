@@ -1,0 +1,50 @@
+"""Values that last from one run of a program to the next."""
+
+from collections.abc import Sequence
+
+from wit_world.imports import variables
+
+from .tensor import Tensor
+
+
+class Init:
+    """A variable's first value. A random one depends on the run's seed and the variable's name alone."""
+
+    fill = variables.Init_Fill
+    values = variables.Init_Values
+    uniform = variables.Init_Uniform
+    normal = variables.Init_Normal
+    orthogonal = variables.Init_Orthogonal
+
+
+First = variables.Init | float
+
+
+def first(init: First) -> variables.Init:
+    return Init.fill(float(init)) if isinstance(init, int | float) else init
+
+
+class Variable:
+    """A checkpointed value. Its name must be the same in every run."""
+
+    def __init__(self, handle: int) -> None:
+        self.handle = handle
+
+    @staticmethod
+    def parameter(name: str, dims: Sequence[int] = (), init: First = 0.0) -> "Variable":
+        """A weight that an optimiser trains."""
+        return Variable(variables.parameter(name, list(dims), first(init)))
+
+    @staticmethod
+    def statistic(name: str, dims: Sequence[int] = (), init: First = 0.0) -> "Variable":
+        """A weight that is learned by assignment, such as a running mean. Fine-tuning keeps it."""
+        return Variable(variables.statistic(name, list(dims), first(init)))
+
+    @staticmethod
+    def progress(name: str, dims: Sequence[int] = (), init: First = 0.0) -> "Variable":
+        """A value that belongs to one run's course, such as a flag. Fine-tuning starts it afresh."""
+        return Variable(variables.progress(name, list(dims), first(init)))
+
+    def read(self) -> Tensor:
+        """Its value when a program starts."""
+        return Tensor(variables.read(self.handle))

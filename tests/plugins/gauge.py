@@ -1,0 +1,74 @@
+"""Uses all of the SDK, as `gauge.c` and `gauge.js` do theirs. It can also go wrong in the ways that authors do."""
+
+import random
+
+from sandlot import Box, Discrete, Environment, Error, MultiBinary, MultiDiscrete, Option, Spec
+
+FAULTS = ["none", "bounds", "short", "nan", "global", "seedless", "shared", "stale", "forgetful", "mask", "read"]
+shared = {"steps": 0}
+
+
+class Gauge(Environment):
+    """Shows what it was given."""
+
+    length = Option(4, min=1)
+    pay = Option(1.0, live=True)
+    label = Option("plain")
+    negate = Option(False)
+    fault = Option("none", choices=FAULTS)
+    age = 0
+
+    def spec(self):
+        if self.length == 13:
+            raise Error("13 is unlucky", option="length")
+        return Spec(
+            observation={
+                "seen": Box(4, -99, 99),
+                "picture": Box([2, 2, 1], dtype="u8"),
+                "dice": Discrete(100, critic_only=True),
+            },
+            action={
+                "one": Discrete(3, masked=True),
+                "several": MultiDiscrete([2, 3]),
+                "switches": MultiBinary(2),
+                "dial": Box(1, 0, 1),
+            },
+            time_limit=6,
+            metrics=["letters"],
+        )
+
+    def reset(self, rng):
+        self.rng = {"global": random, "seedless": random.Random(1)}.get(self.fault, rng)
+        self.steps, self.last = 0, [0, 0, 0, 0]
+        return self.show()
+
+    def show(self):
+        seen = {"bounds": [0, 100, 0, 0], "short": [0], "nan": [float("nan")] * 4}.get(self.fault, self.last)
+        drift = {"shared": shared["steps"], "stale": self.age}.get(self.fault, 0)
+        return {
+            "seen": seen,
+            "picture": [[[self.steps], [1]], [[2], [255]]],
+            "dice": (self.rng.randrange(100) + drift) % 100,
+        }
+
+    def mask(self):
+        return [choice != self.steps % 3 and self.fault != "mask" for choice in range(3)]
+
+    def step(self, action):
+        self.steps, self.age, shared["steps"] = self.steps + 1, self.age + 1, shared["steps"] + 1
+        self.last = [action["one"], action["several"][1], sum(action["switches"]), action["dial"][0]]
+        if self.label == "raise":
+            self.stumble()
+        if self.fault == "read":
+            with open("/data/level") as level:
+                print("the level is", level.read())
+        return self.show(), -self.pay if self.negate else self.pay, self.steps == self.length
+
+    def stumble(self):
+        return {}["missing"]
+
+    def metrics(self):
+        return {"letters": len(self.label)}
+
+    def __getstate__(self):
+        return vars(self) | ({"rng": random.Random(0)} if self.fault == "forgetful" else {})
