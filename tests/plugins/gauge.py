@@ -5,6 +5,7 @@ import random
 from sandlot import Box, Discrete, Environment, Error, MultiBinary, MultiDiscrete, Option, Spec
 
 FAULTS = ["none", "bounds", "short", "nan", "global", "seedless", "shared", "stale", "forgetful", "mask", "read"]
+FAULTS += ["info", "metric"]
 shared = {"steps": 0}
 
 
@@ -44,7 +45,7 @@ class Gauge(Environment):
 
     def show(self):
         seen = {"bounds": [0, 100, 0, 0], "short": [0], "nan": [float("nan")] * 4}.get(self.fault, self.last)
-        drift = {"shared": shared["steps"], "stale": self.age}.get(self.fault, 0)
+        drift = {"shared": shared["steps"], "stale": min(self.age, 50)}.get(self.fault, 0)
         return {
             "seen": seen,
             "picture": [[[self.steps], [1]], [[2], [255]]],
@@ -62,13 +63,15 @@ class Gauge(Environment):
         if self.fault == "read":
             with open("/data/level") as level:
                 print("the level is", level.read())
+        if self.fault == "info":
+            return self.show(), 0.0, False, {"lives": 3}
         return self.show(), -self.pay if self.negate else self.pay, self.steps == self.length
 
     def stumble(self):
         return {}["missing"]
 
     def metrics(self):
-        return {"letters": len(self.label)}
+        return {"leters" if self.fault == "metric" else "letters": len(self.label)}
 
     def __getstate__(self):
         return vars(self) | ({"rng": random.Random(0)} if self.fault == "forgetful" else {})

@@ -25,6 +25,8 @@ fn an_environments_mistakes_are_named() {
     for (fault, phrase) in [
         ("bounds", "entry 1 of the observation `seen` is 100, outside its space's -99..99"),
         ("short", "the observation `seen` has 1 values, where its space has 4"),
+        ("info", "returned an `info` where `truncated` belongs"),
+        ("metric", "the metric `leters` is not among"),
         ("nan", "`obs.seen` is NaN"),
         ("mask", "`mask.one` allows no action"),
         ("global", "not repeatable from its seed: the observation `dice` differs"),

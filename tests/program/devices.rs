@@ -79,7 +79,8 @@ fn a_lost_device_is_an_error_that_leaves_the_last_checkpoint_whole() {
             "env.plugin=cartpole run.envs=4 policy.hidden=[] checkpoint.every=64 {algorithm} algorithm.rollout=8"
         );
         let (desk, gpu) = (Desk::new(), Arc::new(Gpu::open(0).unwrap()));
-        let hardware = Hardware { threads: 2, learner: vec![gpu.clone()], actors: None, name: "gpu".into() };
+        let hardware =
+            Hardware { threads: 2, learner: vec![gpu.clone()], actors: None, name: "gpu".into(), remote: None };
         let mut trainer = Trainer::new(job(&Vec::from_iter(config.split_whitespace())), &hardware).unwrap();
         let folder = RunFolder::create(&desk.path("run")).unwrap();
         trainer.begin(&folder).unwrap();

@@ -3,6 +3,7 @@
 mod authoring;
 mod check;
 mod checkpoints;
+mod cluster;
 mod commands;
 mod config;
 mod connect_four;

@@ -5,13 +5,31 @@ use std::io::{self, Write};
 use std::sync::OnceLock;
 
 use indicatif::ProgressBar;
+use sandlot_cluster::Warnings;
 use sandlot_sandbox::Error;
 use tracing::{Event, Level, Subscriber};
-use tracing_subscriber::fmt::format::{FmtSpan, Writer};
+use tracing_subscriber::fmt::format::{DefaultFields, FmtSpan, Writer};
 use tracing_subscriber::fmt::{FmtContext, FormatEvent, FormatFields, time};
+use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
 use tracing_subscriber::registry::LookupSpan;
+use tracing_subscriber::util::SubscriberInitExt;
 
 use crate::{Exit, Outcome};
+
+/// Takes a copy of each warning.
+pub static WARNINGS: OnceLock<Warnings> = OnceLock::new();
+
+struct Copier;
+
+impl<S: Subscriber> Layer<S> for Copier {
+    fn on_event(&self, event: &Event, _: Context<S>) {
+        if let Some(warnings) = WARNINGS.get().filter(|_| *event.metadata().level() <= Level::WARN) {
+            let mut text = String::new();
+            _ = DefaultFields::new().format_fields(Writer::new(&mut text), event);
+            warnings.send(text);
+        }
+    }
+}
 
 pub static BAR: OnceLock<ProgressBar> = OnceLock::new();
 
@@ -46,10 +64,16 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>, N: for<'a> FormatFields<'a> + 'stat
 pub fn start(verbosity: u8) {
     let log = tracing_subscriber::fmt().with_writer(|| Stderr);
     if verbosity == 0 {
-        return log.with_max_level(Level::INFO).event_format(Plain).init();
+        return log.with_max_level(Level::INFO).event_format(Plain).finish().with(Copier).init();
     }
     let level = if verbosity == 1 { Level::DEBUG } else { Level::TRACE };
-    log.with_max_level(level).with_span_events(FmtSpan::CLOSE).with_target(false).with_timer(time::uptime()).init();
+    log.with_max_level(level)
+        .with_span_events(FmtSpan::CLOSE)
+        .with_target(false)
+        .with_timer(time::uptime())
+        .finish()
+        .with(Copier)
+        .init();
 }
 
 pub fn report(Error { message, place, help, .. }: &Error) {
@@ -66,6 +90,16 @@ pub fn print(line: impl Display) -> Outcome {
         io::ErrorKind::BrokenPipe => Exit::Unread,
         _ => Exit::Failed(Error::new(format!("cannot write the output: {error}"))),
     })
+}
+
+/// Prints rows in columns, under a head.
+pub fn print_table(head: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> Outcome {
+    let rows = Vec::from_iter([Vec::from_iter(head.iter().map(ToString::to_string))].into_iter().chain(rows));
+    let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0);
+    let padded = |row: &Vec<String>| {
+        String::from_iter(row.iter().enumerate().map(|(column, cell)| format!("{cell:0$}  ", width(column))))
+    };
+    rows.iter().try_for_each(|row| print(padded(row).trim_end()))
 }
 
 /// A count to three or four digits, such as `12.3k`.

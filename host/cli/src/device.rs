@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::num::NonZero;
 use std::sync::Arc;
 
+use sandlot_cluster::scheduler::granted_adapter;
 use sandlot_sandbox::{Error, Result};
 use sandlot_tensor::{Budget, Gpu, adapters, instruction_set};
 use sandlot_train::{Hardware, RunSettings};
@@ -39,8 +40,8 @@ pub fn check(settings: &RunSettings, own_budget: bool) -> Result<()> {
     Ok(())
 }
 
-/// Opens the devices. Those on one adapter share a budget.
-pub fn open(settings: &RunSettings) -> Result<Hardware> {
+/// Opens the devices. Those on one adapter share a budget. `local_rank` is the task's among a job's on this machine.
+pub fn open(settings: &RunSettings, local_rank: usize) -> Result<Hardware> {
     let bytes = if settings.device_mb == 0 { usize::MAX } else { settings.device_mb.saturating_mul(1 << 20) };
     let mut budgets = HashMap::new();
     let mut open = |index: usize, key: &str| {
@@ -50,9 +51,12 @@ pub fn open(settings: &RunSettings) -> Result<Hardware> {
         Result::Ok((index, Arc::new(gpu)))
     };
     let learner: Vec<_> = match parse(&settings.device, LEARNER)? {
+        Some(_) if settings.device.eq_ignore_ascii_case("gpu") => {
+            vec![open(granted(local_rank)?.unwrap_or(0), LEARNER)?]
+        }
         Some(indices) => indices.into_iter().map(|index| open(index, LEARNER)).collect::<Result<_>>()?,
         None => {
-            let hardware = adapters().iter().position(|adapter| adapter.hardware);
+            let hardware = granted(local_rank)?;
             let opened =
                 |index| open(index, LEARNER).inspect_err(|error| tracing::warn!("{error}; using the CPU")).ok();
             hardware.and_then(opened).into_iter().collect()
@@ -70,7 +74,18 @@ pub fn open(settings: &RunSettings) -> Result<Hardware> {
     };
     let (learner, actors) =
         (learner.into_iter().map(|(_, gpu)| gpu).collect(), actors.transpose()?.map(|(_, gpu)| gpu));
-    Ok(Hardware { threads, learner, actors, name })
+    Ok(Hardware { threads, learner, actors, name, remote: None })
+}
+
+/// The hardware adapter that is this task's, if any.
+fn granted(local_rank: usize) -> Result<Option<usize>> {
+    let hardware = adapters().into_iter().enumerate().filter(|(_, adapter)| adapter.hardware);
+    let cards = Vec::from_iter(hardware.map(|(index, adapter)| (index, adapter.pci.0, adapter.pci.1)));
+    let uuid_of = |place: &str| {
+        let about = std::fs::read_to_string(format!("/proc/driver/nvidia/gpus/{place}/information")).ok()?;
+        about.lines().find_map(|line| Some(line.strip_prefix("GPU UUID:")?.trim().to_owned()))
+    };
+    granted_adapter(&cards, std::env::var("CUDA_VISIBLE_DEVICES").ok().as_deref(), local_rank, &uuid_of)
 }
 
 pub fn cores() -> usize {

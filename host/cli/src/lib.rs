@@ -7,9 +7,12 @@ mod commands;
 mod config;
 mod console;
 mod device;
+mod launch;
 mod progress;
 mod registry;
+mod run;
 mod signals;
+mod summary;
 mod values;
 
 use std::process::ExitCode;

@@ -45,6 +45,8 @@ pub struct Registry {
     pub(crate) search_path: Vec<PathBuf>,
     pub(crate) allowed: Allowed,
     pub(crate) debug_numerics: bool,
+    /// Where things that can be made again are kept.
+    pub(crate) cache: Option<PathBuf>,
     runtime: Arc<Runtime>,
     loaded: RefCell<HashMap<PathBuf, Arc<Plugin>>>,
     /// The hidden files that have been warned of.
@@ -54,14 +56,15 @@ pub struct Registry {
 impl Registry {
     /// Starts the WebAssembly engine, which keeps what it compiles under `cache`.
     pub fn new(builtins: &Builtins, cache: Option<PathBuf>) -> Result<Self> {
-        let cache = cache.map(|folder| folder.join("compiled"));
+        let compiled = cache.as_ref().map(|folder| folder.join("compiled"));
         let (search_path, allowed, debug_numerics, loaded, clashes) = Default::default();
         Ok(Self {
             builtins: *builtins,
             search_path,
             allowed,
             debug_numerics,
-            runtime: Runtime::new(cache)?,
+            runtime: Runtime::new(compiled)?,
+            cache,
             loaded,
             clashes,
         })
@@ -120,6 +123,11 @@ impl Registry {
         }
         let wasm = match builtin {
             Some((_, wasm)) => Cow::Borrowed(wasm),
+            None if path.is_dir() => {
+                let built = Path::new(name).join(crate::authoring::name_of(&path) + ".wasm");
+                let help = format!("`sandlot plugin build {name}` makes {}; name that file", built.display());
+                return Err(Error::new(format!("`{name}` is a folder")).help(help));
+            }
             None if is_path(name) || path.is_file() => Cow::Owned(
                 read_file(&path).map_err(|error| Error::new(format!("cannot read {}: {error}", path.display())))?,
             ),

@@ -3,9 +3,14 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
+use std::time::Duration;
+
 use sandlot_sandbox::{Error, Result};
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::flag;
+
+/// How long a process has to save and stop, once whatever started it is gone.
+pub const GRACE: Duration = Duration::from_secs(25);
 
 /// Makes a write past the limit on file size fail, as on a full disk, rather than kill the process.
 pub fn survive_file_limit() {
@@ -36,8 +41,23 @@ impl Signals {
         Ok(())
     }
 
+    /// Also stops, as SIGTERM would, once stdin closes. So a process ends with the one that holds the pipe.
+    pub fn tie_to_stdin(&self) {
+        let stop = self.stop.clone();
+        std::thread::spawn(move || {
+            _ = std::io::copy(&mut std::io::stdin(), &mut std::io::sink());
+            stop.store(true, Ordering::SeqCst);
+            std::thread::sleep(GRACE);
+            std::process::exit(128 + SIGTERM);
+        });
+    }
+
+    pub fn caught(&self) -> bool {
+        self.stop.load(Ordering::SeqCst)
+    }
+
     /// The signal that set `stop`.
     pub fn number(&self) -> u8 {
-        self.number.load(Ordering::SeqCst) as u8
+        Some(self.number.load(Ordering::SeqCst) as u8).filter(|&number| number > 0).unwrap_or(SIGTERM as u8)
     }
 }

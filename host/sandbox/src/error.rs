@@ -68,8 +68,8 @@ impl From<sandlot_tensor::Error> for Error {
     }
 }
 
-/// A plugin's text, cut to a sane length and unable to steer a terminal.
-pub(crate) fn printable(text: &str) -> String {
+/// A plugin's or a peer's text, cut to a sane length and unable to steer a terminal.
+pub fn printable(text: &str) -> String {
     let plain = |c: char| if c.is_control() && c != '\n' && c != '\t' { char::REPLACEMENT_CHARACTER } else { c };
     text.chars().take(MAX_QUOTE).map(plain).collect()
 }

@@ -30,7 +30,7 @@ pub use algorithm::{Algorithm, Policies, Recording};
 pub use choice::{Choice, Schedule};
 pub use description::{Description, Kind};
 pub use environments::{CallLog, Environments, Replayed};
-pub use error::{Error, Result};
+pub use error::{Error, Result, printable};
 pub use learner::{Experience, Steering};
 pub use options::{OptionSpec, OptionType, parse_count, same_name};
 pub use plan::{Data, FragmentPlan, ReplayPlan};

@@ -7,8 +7,9 @@ use std::sync::Arc;
 use crate::compile::{Plan, Setting};
 use crate::cpu::{CpuBackend, Team};
 use crate::error::{Error, Result, invalid, require, within};
-use crate::gpu::{Gpu, GpuBackend, GpuGroup, Parked};
+use crate::gpu::{Gpu, GpuBackend, Parked};
 use crate::graph::{Graph, Program, View};
+use crate::group::{Collective, Command, Group, Member};
 use crate::random::Key;
 use crate::shape::Size;
 use crate::staged::Staged;
@@ -91,6 +92,7 @@ struct Compiled {
 pub struct Engine {
     backend: Box<dyn Backend>,
     gpus: Vec<Arc<Gpu>>,
+    collective: Option<Arc<dyn Collective>>,
     table: Table,
     programs: HashMap<Program, Compiled>,
     inputs: Vec<Column>,
@@ -107,6 +109,16 @@ type Suspects = (String, Vec<String>);
 impl Engine {
     /// Compiles the workload's programs. The state and the table start as zeros.
     pub fn new(device: &Device, graph: &Graph, workload: Workload) -> Result<Self> {
+        Self::joined(device, graph, workload, None)
+    }
+
+    /// Like [`Engine::new`], for one that shares its work with others.
+    pub fn joined(
+        device: &Device,
+        graph: &Graph,
+        workload: Workload,
+        collective: Option<Arc<dyn Collective>>,
+    ) -> Result<Self> {
         let Workload { time, batch, exploring, valid, .. } = workload;
         let rows = time.saturating_mul(batch);
         require!(rows > 0, "engine", "the table has no rows");
@@ -154,18 +166,27 @@ impl Engine {
             plans.iter().flat_map(|plan| &plan.buffers).filter_map(|b| b.state.map(|at| at..at + b.width)),
         );
         let pools_rows = numerics.is_none() && plans.iter().flat_map(Plan::steps).any(|step| step.total().is_some());
-        let (backend, gpus): (Box<dyn Backend>, _) = match device {
-            Device::Cpu(team) => (Box::new(CpuBackend::new(team.clone(), graph, plans, &table)?), Vec::new()),
-            Device::Gpu(gpu) => (Box::new(GpuBackend::new(gpu.clone(), graph, &plans, &table)?), vec![gpu.clone()]),
-            Device::Gpus(gpus) => {
-                require!(!gpus.is_empty(), "engine", "there is no device");
-                (Box::new(GpuGroup::new(gpus, graph, &wanted, &plans, &table)?), gpus.clone())
+        let gpus = match device {
+            Device::Cpu(_) => Vec::new(),
+            Device::Gpu(gpu) => vec![gpu.clone()],
+            Device::Gpus(gpus) => gpus.clone(),
+        };
+        let open = |index: usize, plans: Vec<Plan>| -> Result<Box<dyn Member>> {
+            if let Device::Cpu(team) = device {
+                return Ok(Box::new(CpuBackend::new(team.clone(), graph, plans, &table)?));
             }
+            let gpu = gpus.get(index).ok_or_else(|| invalid("engine", "there is no device".into()))?;
+            Ok(Box::new(GpuBackend::new(gpu.clone(), graph, &plans, &table)?))
+        };
+        let backend: Box<dyn Backend> = match (gpus.len().max(1), collective.clone()) {
+            (1, None) => open(0, plans)?,
+            members => Box::new(Group::new(graph, &wanted, &plans, members, open)?),
         };
         let inputs = inputs.difference(&outputs).copied().collect();
         Ok(Self {
             backend,
             gpus,
+            collective,
             table,
             programs,
             inputs,
@@ -204,6 +225,7 @@ impl Engine {
 
     /// Sends the input columns to the device.
     pub fn upload(&mut self) -> Result<()> {
+        self.announce(Command::Upload(&self.table, &self.inputs))?;
         self.backend.upload(&self.table, &self.inputs)
     }
 
@@ -216,6 +238,7 @@ impl Engine {
 
     /// Takes its inputs from a batch that it has staged, and that has been uploaded. The batch is then free to change.
     pub fn load(&mut self, staged: &Staged) -> Result<()> {
+        self.announce(Command::Upload(&staged.table, &self.inputs))?;
         self.backend.load(staged, &mut self.table)
     }
 
@@ -237,6 +260,7 @@ impl Engine {
     /// Runs a program once for each of its minibatches.
     pub fn run(&mut self, program: Program, pass: Pass) -> Result<()> {
         let &Compiled { units, size, full, rest } = self.compiled(program)?;
+        self.announce(Command::Run(program, pass))?;
         let (noise, order) = (pass.key.at(0), pass.shuffle.then(|| pass.key.at(1)));
         for first in (0..units).step_by(size) {
             let minibatch =
@@ -276,7 +300,12 @@ impl Engine {
     /// Overwrites the state from `offset` on, after the programs that have been run so far.
     pub fn write(&mut self, offset: usize, values: &[f32]) -> Result<()> {
         require!(offset.saturating_add(values.len()) <= self.state_len, "write", "past the end of the state");
+        self.announce(Command::Write(offset, values))?;
         self.backend.write(offset, values)
+    }
+
+    fn announce(&self, command: Command) -> Result<()> {
+        self.collective.as_ref().map_or(Ok(()), |collective| collective.announce(command))
     }
 
     fn compiled(&self, program: Program) -> Result<&Compiled> {

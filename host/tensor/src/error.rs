@@ -40,7 +40,7 @@ pub enum Error {
         /// Which node.
         node: String,
     },
-    /// The GPU is missing, lost or out of memory.
+    /// The GPU is missing, lost or out of memory; or another learner is lost.
     #[error("{0}")]
     Device(String),
 }

@@ -12,6 +12,7 @@ mod engine;
 mod error;
 mod gpu;
 mod graph;
+mod group;
 mod op;
 pub mod random;
 mod shape;
@@ -26,7 +27,8 @@ pub use graph::{
     Distribution, FAULT_STREAK, Graph, GraphLimits, Health, Init, Method, Metric, Optimizer, Program, Role, ScanBody,
     Step, Tensor, Variable, VariableInfo, View,
 };
+pub use group::{Collective, Command};
 pub use op::{Binary, Fold, Unary};
 pub use shape::{Lead, Shape};
 pub use staged::Staged;
-pub use table::{Column, ColumnSpec, Dtype, Table};
+pub use table::{Column, ColumnSpec, Dtype, SharedWords, Table};

@@ -1,6 +1,8 @@
 //! Named columns of experience: what programs read and write.
 
-use std::ops::Range;
+use std::fmt;
+use std::ops::{Deref, DerefMut, Range};
+use std::sync::Arc;
 
 use bytemuck::Pod;
 
@@ -51,11 +53,47 @@ impl ColumnSpec {
     }
 }
 
+/// Memory that tables can be read from in place, such as a message that has been received.
+pub type SharedWords = Arc<dyn AsRef<[u32]> + Send + Sync>;
+
+/// Words rather than bytes, for their alignment. Shared ones are copied before they are changed.
+#[derive(Clone)]
+enum Words {
+    Own(Vec<u32>),
+    Shared(SharedWords, Range<usize>),
+}
+
+impl Deref for Words {
+    type Target = [u32];
+
+    fn deref(&self) -> &[u32] {
+        match self {
+            Self::Own(words) => words,
+            Self::Shared(all, range) => &(**all).as_ref()[range.clone()],
+        }
+    }
+}
+
+impl DerefMut for Words {
+    fn deref_mut(&mut self) -> &mut [u32] {
+        if let Self::Shared(..) = self {
+            *self = Self::Own(self.to_vec());
+        }
+        let Self::Own(words) = self else { unreachable!("they have just been copied") };
+        words
+    }
+}
+
+impl fmt::Debug for Words {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} words", self.len())
+    }
+}
+
 #[derive(Debug, Clone)]
 struct Stored {
     spec: ColumnSpec,
-    /// Words rather than bytes, for their alignment.
-    words: Vec<u32>,
+    words: Words,
 }
 
 /// Some of a graph's columns, for `time` steps of `batch` environments. Step `t` of `b` is row `t * batch + b`.
@@ -72,10 +110,26 @@ impl Table {
         let mut table = Self { time, batch, columns: Vec::new() };
         for (Column(index), spec) in columns {
             table.columns.resize(table.columns.len().max(index + 1), None);
-            let words = vec![0; (time * batch * spec.row_bytes()).div_ceil(4)];
+            let words = Words::Own(vec![0; (time * batch * spec.row_bytes()).div_ceil(4)]);
             table.columns[index] = Some(Stored { spec: spec.clone(), words });
         }
         table
+    }
+
+    /// A table with this one's columns and steps, which are these parts of some memory. None if they do not fit.
+    pub fn view(
+        &self,
+        batch: usize,
+        memory: &SharedWords,
+        mut parts: impl Iterator<Item = Range<usize>>,
+    ) -> Option<Self> {
+        let mut columns = vec![None; self.columns.len()];
+        for (Column(index), spec) in self.columns() {
+            let (part, bytes) = (parts.next()?, self.time.checked_mul(batch)?.checked_mul(spec.row_bytes())?);
+            (**memory).as_ref().get(part.clone()).filter(|words| words.len() == bytes.div_ceil(4))?;
+            columns[index] = Some(Stored { spec: spec.clone(), words: Words::Shared(memory.clone(), part) });
+        }
+        parts.next().is_none().then_some(Self { time: self.time, batch, columns })
     }
 
     /// The number of steps.
@@ -155,12 +209,12 @@ impl Table {
     }
 
     /// A column with the padding that makes it whole words, as devices copy it.
-    pub(crate) fn words(&self, column: Column) -> &[u32] {
-        self.stored(column).map_or(&[], |stored| &stored.words)
+    pub fn words(&self, column: Column) -> &[u32] {
+        self.stored(column).map_or(&[], |stored| &*stored.words)
     }
 
     pub(crate) fn words_mut(&mut self, column: Column) -> &mut [u32] {
-        self.columns[column.0].as_mut().map_or(&mut [], |stored| &mut stored.words)
+        self.columns[column.0].as_mut().map_or(&mut [], |stored| &mut *stored.words)
     }
 
     /// Lists where each column starts, by its number.

@@ -9,10 +9,12 @@ pub(crate) const RECENT: usize = 100;
 
 /// An episode that has ended.
 #[derive(Debug, Clone)]
-pub(crate) struct Episode {
+pub struct Episode {
     /// The caller's count of steps when it ended, and its environment's row. They order episodes.
     pub place: (u64, usize),
+    /// Its return.
     pub total: f64,
+    /// Its steps.
     pub length: u64,
     /// In the order of [`metric_names`].
     pub metrics: Vec<f32>,

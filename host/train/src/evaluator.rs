@@ -54,6 +54,19 @@ impl Evaluator {
         Ok(Self { actor, episodes, metric_names: metric_names(&setup.world.spec) })
     }
 
+    /// Like [`Evaluator::run`], but an environment that traps is restarted. What is left of its episodes would give a
+    /// false score, so there is none then.
+    pub fn run_or_restart(
+        &mut self,
+        weights: &Weights,
+        max_length: u64,
+        stop: &AtomicBool,
+    ) -> Result<Option<Evaluation>> {
+        self.run(weights, max_length, stop).or_else(|error| {
+            self.actor.restart(error.during(format_args!("in the evaluation at step {}", weights.step))).map(|()| None)
+        })
+    }
+
     /// Evaluates some weights. None if `stop` is set first.
     pub fn run(&mut self, weights: &Weights, max_length: u64, stop: &AtomicBool) -> Result<Option<Evaluation>> {
         let (slots, actor) = (self.episodes.min(MAX_SLOTS), &mut self.actor);

@@ -9,6 +9,7 @@ use sha2::{Digest, Sha256};
 
 use crate::lineup::{Lineup, SelfPlay, Trainee};
 use crate::pipeline::PipelineSettings;
+use crate::remote::ClusterSettings;
 
 /// The config's `[run]`. `docs/config.md` explains the keys of all these tables.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -89,6 +90,8 @@ pub struct Settings {
     pub pipeline: Option<PipelineSettings>,
     /// If some opponent is a past version.
     pub self_play: Option<SelfPlay>,
+    /// For a run that leads a cluster.
+    pub cluster: Option<ClusterSettings>,
     /// Evaluation.
     pub eval: EvalSettings,
     /// Checkpoints.

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use sandlot_sandbox::{Algorithm, Data, Error, Recording, Result, Steering};
-use sandlot_tensor::{Column, Device, Engine, FAULT_STREAK, Staged, Table, Workload, merge_ranges};
+use sandlot_tensor::{Collective, Column, Device, Engine, FAULT_STREAK, Staged, Table, Workload, merge_ranges};
 
 use crate::checkpoint::Arrays;
 use crate::job::Job;
@@ -25,16 +25,26 @@ pub(crate) struct Learner {
     pub replay: Option<SharedReplay>,
 }
 
+/// Compiles all of a trainee's programs but the one that acts.
+pub(crate) fn engine(
+    job: &Job,
+    trainee: usize,
+    recording: &Recording,
+    device: &Device,
+    collective: Option<Arc<dyn Collective>>,
+) -> Result<Engine> {
+    let (graph, (time, batch)) = (&recording.graph, recording.data.table(job.settings.run.envs));
+    let programs: Vec<_> = graph.programs().filter(|&program| program != recording.acting).collect();
+    let (batch, valid) = (batch * job.width(trainee), recording.columns.valid);
+    let workload = Workload { programs: &programs, time, batch, exploring: true, valid };
+    Engine::joined(device, graph, workload, collective).map_err(|error| Error::from(error).during(&recording.title))
+}
+
 impl Learner {
     /// Records a trainee's graph, and compiles its programs.  It needs a state.
-    pub fn new(job: &Job, trainee: usize, device: &Device) -> Result<Self> {
+    pub fn new(job: &Job, trainee: usize, device: &Device, collective: Option<Arc<dyn Collective>>) -> Result<Self> {
         let (algorithm, recording) = job.record(trainee)?;
-        let (graph, (time, batch)) = (&recording.graph, recording.data.table(job.settings.run.envs));
-        let programs: Vec<_> = graph.programs().filter(|&program| program != recording.acting).collect();
-        let (batch, valid) = (batch * job.width(trainee), recording.columns.valid);
-        let workload = Workload { programs: &programs, time, batch, exploring: true, valid };
-        let engine =
-            Engine::new(device, graph, workload).map_err(|error| Error::from(error).during(&recording.title))?;
+        let (graph, engine) = (&recording.graph, engine(job, trainee, &recording, device, collective)?);
         let replay = match recording.data {
             Data::Replay(plan) => Some(SharedReplay::new(Replay::new(job, &recording, plan, engine.inputs())?)),
             Data::Rollout { .. } | Data::Fragments(_) => None,

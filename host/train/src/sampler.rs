@@ -11,6 +11,7 @@ use crate::actor::{Actor, Setup};
 use crate::checkpoint::Arrays;
 use crate::episodes::{Episode, Episodes};
 use crate::job::Job;
+use crate::remote::{Demand, Remote};
 use crate::weights::Weights;
 
 /// Consecutive steps of some environments.
@@ -20,7 +21,7 @@ pub struct Fragments {
     /// The environments' numbers.
     pub environments: Range<usize>,
     /// That of the weights that acted.
-    pub(crate) version: u64,
+    pub version: u64,
 }
 
 impl Fragments {
@@ -64,8 +65,10 @@ struct Share {
     failed: bool,
 }
 
-/// The actors of one process.
+/// The actors of one process, or the way to those of others.
 pub struct Sampler {
+    /// If it is present, the one share's actor only tells what acting reads.
+    pub(crate) remote: Option<Arc<dyn Remote>>,
     shares: Vec<(Mutex<Share>, Mutex<Vec<Fragments>>)>,
     /// Those that have ended since they were last taken.
     episodes: Mutex<Episodes>,
@@ -76,6 +79,22 @@ pub struct Sampler {
 impl Sampler {
     /// Actors for at most so many threads, which choose actions on a device.
     pub fn new(job: &Job, wanted: &Wanted, threads: usize, device: &Device) -> Result<Self> {
+        Self::of_part(job, wanted, threads, device, 0..job.settings.run.envs)
+    }
+
+    pub(crate) fn remote(job: &Job, wanted: &Wanted, remote: Arc<dyn Remote>) -> Result<Self> {
+        let own = Self::of_part(job, wanted, 1, &Device::Cpu(Team::new(1)), 0..1)?;
+        remote.expect(own.fragments(0).remove(0).tables);
+        Ok(Self { remote: Some(remote), ..own })
+    }
+
+    pub(crate) fn of_part(
+        job: &Job,
+        wanted: &Wanted,
+        threads: usize,
+        device: &Device,
+        part: Range<usize>,
+    ) -> Result<Self> {
         let (envs, time) = (job.settings.run.envs, wanted.time);
         let (world, lineup, key) = (&job.env, &job.lineup, job.key("train"));
         let setup = Setup { world, lineup, recordings: wanted.recordings, key, exploring: true };
@@ -98,7 +117,8 @@ impl Sampler {
             Ok((Mutex::new(Share { actors, failed: false }), Mutex::new(fragments)))
         };
         Ok(Self {
-            shares: split(0..envs, threads).map(share).collect::<Result<_>>()?,
+            remote: None,
+            shares: split(part, threads).map(share).collect::<Result<_>>()?,
             episodes: Mutex::default(),
             time,
             envs,
@@ -117,7 +137,7 @@ impl Sampler {
 
     /// Waits for each actor that is collecting.
     fn each_actor(&self, mut work: impl FnMut(&mut Actor, bool) -> Result<()>) -> Result<()> {
-        self.shares.iter().try_for_each(|(share, _)| {
+        self.shares.iter().filter(|_| self.remote.is_none()).try_for_each(|(share, _)| {
             let Share { actors, failed } = &mut *share.lock();
             actors.iter_mut().try_for_each(|actor| work(actor, *failed))
         })
@@ -137,14 +157,31 @@ impl Sampler {
 
     /// Fills every share's fragments. `step` counts the run's steps before them.
     pub fn collect(&self, team: &Team, weights: &Weights, step: u64) -> Result<()> {
+        let Some(remote) = &self.remote else {
+            return self.collect_part(team, weights, step, self.envs).map(|ended| self.count(ended));
+        };
+        remote.publish(weights.clone());
+        remote.ask(Demand::Round(step));
+        let (mut all, mut ended) = (self.fragments(0), Vec::new());
+        all.clear();
+        while all.iter().map(|own| own.environments.len()).sum::<usize>() < self.envs {
+            let delivery = remote.deliveries().recv().map_err(|_| Error::new("the cluster has closed"))??;
+            all.extend(delivery.fragments);
+            ended.extend(delivery.episodes);
+        }
+        self.count(ended);
+        Ok(())
+    }
+
+    /// Likewise, where each time is `stride` steps of the run. Returns the episodes that ended.
+    pub fn collect_part(&self, team: &Team, weights: &Weights, step: u64, stride: usize) -> Result<Vec<Episode>> {
         let outcomes = Mutex::new((Vec::new(), Vec::new()));
-        team.each(self.shares.len(), &|share, _| match self.run(share, weights, step, self.envs) {
+        team.each(self.shares.len(), &|share, _| match self.run(share, weights, step, stride) {
             Ok(ended) => outcomes.lock().0.extend(ended),
             Err((time, error)) => outcomes.lock().1.push(((time, share), error)),
         });
         let (ended, failures) = outcomes.into_inner();
-        self.count(ended);
-        failures.into_iter().min_by_key(|&(place, _)| place).map_or(Ok(()), |(_, error)| Err(error))
+        failures.into_iter().min_by_key(|&(place, _)| place).map_or(Ok(ended), |(_, error)| Err(error))
     }
 
     /// Fills one share's fragments with the run's steps from `step` on.
@@ -162,7 +199,7 @@ impl Sampler {
         stride: usize,
     ) -> std::result::Result<Vec<Episode>, (usize, Error)> {
         let (mut all, mut share) = (self.fragments(share), self.shares[share].0.lock());
-        let step = |time: usize| first + (time * stride) as u64;
+        let step = |time: usize| first.wrapping_add((time as u64).wrapping_mul(stride as u64));
         share.failed = true;
         for (actor, fragments) in share.actors.iter_mut().zip(&mut *all) {
             fragments.version = weights.version;
@@ -183,7 +220,7 @@ impl Sampler {
         Ok(ended)
     }
 
-    fn count(&self, mut ended: Vec<Episode>) {
+    pub(crate) fn count(&self, mut ended: Vec<Episode>) {
         ended.sort_by_key(|episode| episode.place);
         let episodes = &mut *self.episodes.lock();
         ended.iter().for_each(|episode| episodes.add(episode));
@@ -211,7 +248,7 @@ impl Sampler {
 
     /// Goes on in mid-episode, if the arrays allow it.
     pub(crate) fn restore(&self, arrays: &Arrays, step: u64) -> Result<bool> {
-        let mut whole = true;
+        let mut whole = self.remote.is_none();
         self.each_actor(|actor, _| {
             actor.environments.advance(step)?;
             whole = whole && actor.restore(arrays, self.envs)?;

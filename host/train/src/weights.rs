@@ -24,8 +24,19 @@ impl Snapshot {
         }
     }
 
+    /// From each part's offset in the state, and its values.
+    pub fn of_parts(parts: impl Iterator<Item = (usize, impl Iterator<Item = f32>)>) -> Self {
+        let mut values = Vec::new();
+        let append = |(offset, part): (usize, _)| {
+            let before = values.len();
+            values.extend(part);
+            offset..offset.saturating_add(values.len() - before)
+        };
+        Self { ranges: parts.map(append).collect(), values }
+    }
+
     /// Each part, with its offset in the state.
-    pub(crate) fn parts(&self) -> impl Iterator<Item = (usize, &[f32])> {
+    pub fn parts(&self) -> impl Iterator<Item = (usize, &[f32])> {
         let mut rest = &self.values[..];
         self.ranges.iter().map_while(move |range| Some((range.start, rest.split_off(..range.len())?)))
     }
@@ -35,12 +46,13 @@ impl Snapshot {
 #[derive(Debug, Clone)]
 pub struct Weights {
     /// The run's steps so far, which schedules follow.
-    pub(crate) step: u64,
+    pub step: u64,
     /// Its updates so far.
-    pub(crate) version: u64,
-    pub(crate) current: Arc<[Snapshot]>,
+    pub version: u64,
+    /// The newest.
+    pub current: Arc<[Snapshot]>,
     /// The version that opponents play, in self-play.
-    pub(crate) past: Arc<[Snapshot]>,
+    pub past: Arc<[Snapshot]>,
 }
 
 impl Weights {

@@ -55,10 +55,10 @@ static void write_option(FILE *out, const sandlot_option *option) {
     } else {
         sandlot_fail("the option `%s` points to no variable", option->name);
     }
-    bool bounded = option->min != 0 || option->max != 0;
+    bool bounded = option->min != 0 || option->max != 0, capped = option->max != 0 || option->min < 0;
     double widest = option->whole ? INT32_MAX : INFINITY;
     write_bound(out, ",\"min\":", bounded ? fmax(option->min, -widest) : -widest, true);
-    write_bound(out, ",\"max\":", bounded ? fmin(option->max, widest) : widest, true);
+    write_bound(out, ",\"max\":", capped ? fmin(option->max, widest) : widest, true);
     fprintf(out, ",\"live\":%s}", truth(option->live));
 }
 
@@ -139,7 +139,7 @@ static void write_space(FILE *out, const sandlot_part *part) {
         bool bounded = part->low != 0 || part->high != 0;
         write_text(out, "{\"type\":\"box\",\"dtype\":", part->space == SANDLOT_FLOATS ? "f32" : part->space == SANDLOT_BYTES ? "u8" : "i32");
         write_bound(out, ",\"low\":[", part->low, bounded);
-        write_bound(out, "],\"high\":[", part->high, bounded);
+        write_bound(out, "],\"high\":[", part->high, part->high != 0 || part->low < 0);
         fputs("],\"shape\":[", out);
     }
     for (int axis = 0; axis < SANDLOT_MAX_SIZES && part->sizes[axis]; axis++) fprintf(out, axis ? ",%u" : "%u", part->sizes[axis]);

@@ -17,7 +17,7 @@ typedef struct {
     double *number;
     bool *flag;
     const char **text;
-    // The bounds of a number. There are none if both are 0.
+    // The bounds of a number. There are none if both are 0, and a `min` above 0 may stand alone.
     double min, max;
     // Lets a `number` be put on a schedule.
     bool live;
@@ -38,7 +38,7 @@ typedef struct {
     sandlot_space space;
     // A box's shape; the number of choices or of switches; or the size of each choice. It ends at the first 0.
     uint32_t sizes[SANDLOT_MAX_SIZES];
-    // The bounds of all a box's values. There are none if both are 0.
+    // The bounds of all a box's values. There are none if both are 0, and a `low` above 0 may stand alone.
     double low, high;
     // It may be left out if there is one part.
     const char *name;

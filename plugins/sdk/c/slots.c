@@ -34,6 +34,17 @@ static void *zeros(size_t items, size_t size) {
     return memory;
 }
 
+// Memory that the author's code writes to ends in this, so that a write past its end is named.
+static const uint64_t FENCE = 0x5a4d10755a4d1075;
+
+static uint8_t *fenced(size_t items, size_t size) {
+    uint8_t *memory = zeros(1, items * size + sizeof FENCE);
+    memcpy(memory + items * size, &FENCE, sizeof FENCE);
+    return memory;
+}
+
+static bool is_intact(const void *memory, size_t bytes) { return memcmp((const uint8_t *)memory + bytes, &FENCE, sizeof FENCE) == 0; }
+
 // The bytes in one value of a part, or the entries in its mask.
 static size_t size_of(const sandlot_part *part, bool mask) {
     size_t product = 1, sum = 0, axes = 0;
@@ -54,7 +65,7 @@ static char *joined(const char *prefix, const char *name) {
 }
 
 static uint8_t *add_column(const char *prefix, const char *final_prefix, const char *name, size_t row_bytes) {
-    column added = {joined(prefix, name), joined(final_prefix, name), row_bytes, zeros(count, row_bytes), zeros(count, row_bytes)};
+    column added = {joined(prefix, name), joined(final_prefix, name), row_bytes, fenced(count, row_bytes), zeros(count, row_bytes)};
     columns[metrics_end++] = added;
     return added.rows;
 }
@@ -66,7 +77,11 @@ static void deliver(const char *name, void *data, size_t bytes) {
 static uint8_t *row_of(size_t index, size_t slot) { return columns[index].rows + slot * columns[index].row_bytes; }
 
 static void observe(void) {
-    for (column *own = columns; own < columns + masks_end; own++) deliver(own->name, own->rows, count * own->row_bytes);
+    if (!is_intact(slots[0].episode.state, sandlot_env.state_size)) sandlot_fail("it wrote past its state: is `.state_size` right?");
+    for (column *own = columns; own < columns + masks_end; own++) {
+        if (!is_intact(own->rows, count * own->row_bytes)) sandlot_fail("it wrote past the end of `%s`: are its size and type right?", own->name);
+        deliver(own->name, own->rows, count * own->row_bytes);
+    }
 }
 
 static void begin(size_t index, uint64_t seed) {
@@ -88,7 +103,7 @@ bool EXPORT(environment_open)(EXPORT(environment_json_t) * options, uint32_t wan
     rewards = zeros(count, sizeof *rewards);
     terminated = zeros(count, 1);
     truncated = zeros(count, 1);
-    for (size_t index = 0; index < count; index++) slots[index].episode.state = zeros(1, sandlot_env.state_size);
+    for (size_t index = 0; index < count; index++) slots[index].episode.state = fenced(1, sandlot_env.state_size);
     for (size_t part = 0; part < SANDLOT_MAX_PARTS && spec.observation[part].space; part++) {
         size_t bytes = size_of(&spec.observation[part], false);
         uint8_t *rows = add_column("obs.", "final.", spec.observation[part].name, bytes);

@@ -3,7 +3,7 @@
 import { abort } from "sandlot:plugin/host@1.0.0";
 
 import { Environment, OptionError, values } from "./sandlot.js";
-import { Slots, partsOf } from "./slots.js";
+import { Slots, checkKeys, partsOf } from "./slots.js";
 
 /** @import { Option, Space } from "./sandlot.js" */
 
@@ -57,7 +57,9 @@ export function adopt(Own, name) {
     environment: {
       spec: guarded((/** @type {string} */ given) => {
         Object.assign(values, JSON.parse(given));
-        const { observation, action, metrics, timeLimit, maxSlots } = new Own().spec();
+        const spec = new Own().spec();
+        checkKeys("the spec", spec, ["observation", "action", "metrics", "timeLimit", "maxSlots"]);
+        const { observation, action, metrics, timeLimit, maxSlots } = spec;
         const parts = { observation: partsOf(observation, "obs").map(part), action: partsOf(action, "action").map(part) };
         return JSON.stringify({ format: 1, ...parts, metrics, time_limit: timeLimit, max_slots: maxSlots });
       }),

@@ -11,6 +11,7 @@ import * as state from "./state.js";
  * @typedef {Float32Array | Int32Array | Uint8Array} Numbers
  */
 
+const STEP_KEYS = ["observation", "reward", "terminated", "truncated"];
 const ARRAYS = { f32: Float32Array, i32: Int32Array, u8: Uint8Array };
 
 /** Each part's name and space. @param {Spec["action"]} spaces @param {string} alone @returns {[string, Space][]} */
@@ -21,6 +22,11 @@ export function partsOf(spaces, alone) {
 /** @param {any} value @returns {any[]} */
 function flatten(value) {
   return typeof value === "object" && value !== null ? Array.from(value).flatMap(flatten) : [value];
+}
+
+/** Refuses a misspelt key, which would be ignored. @param {string} what @param {object} given @param {string[]} known */
+export function checkKeys(what, given, known) {
+  for (const key in given) if (!known.includes(key)) throw new Error(`${what} has \`${key}\`, which is none of: ${known.join(", ")}`);
 }
 
 /** @param {string} name @param {Numbers} numbers */
@@ -49,7 +55,13 @@ class Column {
       const what = this.isMask ? "mask" : "observation";
       throw new Error(`the ${what} \`${this.name}\` has ${found} values, where its space has ${this.width}`);
     }
-    this.rows.set(row, index * this.width);
+    const first = index * this.width;
+    this.rows.set(row, first);
+    // An array of integers would wrap or round the others in silence.
+    if (this.isMask || this.rows instanceof Float32Array || row.constructor === this.rows.constructor) return;
+    for (let entry = 0; entry < this.width; entry++) {
+      if (this.rows[first + entry] !== Number(row[entry])) throw new Error(`the observation \`${this.name}\` cannot hold ${row[entry]}`);
+    }
   }
 
   /** @param {number} index */
@@ -66,7 +78,8 @@ export class Slots {
     this.steps = this.episodes.map(() => 0);
     /** @type {bigint[]} */
     this.seeds = [];
-    this.spec = this.episodes[0].spec();
+    // Each is asked, since `spec` may set fields.
+    [this.spec] = this.episodes.map((episode) => episode.spec());
     const { observation, action } = this.spec;
     this.actions = partsOf(action, "action");
     const masked = this.actions.filter(([, space]) => space.flags.masked);
@@ -119,6 +132,7 @@ export class Slots {
       if (resting.has(index)) return;
       const step = episode.step(actionOf(index));
       if (typeof step?.reward !== "number") throw new Error("`step` must return { observation, reward, terminated }");
+      checkKeys("what `step` returned", step, STEP_KEYS);
       this.show(index, step.observation);
       rewards[index] = step.reward;
       terminated[index] = step.terminated ? 1 : 0;
@@ -126,6 +140,7 @@ export class Slots {
       if (!terminated[index] && !truncated[index]) return;
       for (const column of this.columns) column.finals.set(column.row(index), ended.length * column.width);
       ended.push(episode.metrics());
+      checkKeys("what `metrics` returned", ended[ended.length - 1], this.spec.metrics ?? []);
       this.begin(index, this.seeds[index]);
     });
     deliver("reward", rewards);

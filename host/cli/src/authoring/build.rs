@@ -52,6 +52,9 @@ pub fn build(dir: &Path, out: Option<&Path>, registry: &Registry) -> Built<(Path
 fn language(dir: &Path) -> Result<Language> {
     let all = Language::value_variants().iter();
     let markers = |languages: Vec<&Language>| Vec::from_iter(languages.into_iter().map(|own| own.marker())).join(", ");
+    if dir.is_file() {
+        return Err(Error::new(format!("{} is a file", dir.display())).help("name the plugin's folder"));
+    }
     match Vec::from_iter(all.clone().filter(|language| dir.join(language.marker()).is_file()))[..] {
         [&language] => Ok(language),
         [] => Err(Error::new(format!("{} holds no plugin: it has none of {}", dir.display(), markers(all.collect())))
@@ -119,7 +122,8 @@ impl Project {
             .filter(|path| path.extension().is_some_and(|end| end == "c" || end == "o"))
             .collect();
         sources.sort();
-        clang.args(["--target=wasm32-wasi", "-mexec-model=reactor", "-O2", "-Wall", "-Wextra"]);
+        // Given a plain `-O2`, clang also runs any `wasm-opt` on PATH, which drops the names that a stack trace needs.
+        clang.args(["--target=wasm32-wasi", "-mexec-model=reactor", "-Xclang", "-O2", "-Wall", "-Wextra"]);
         clang.args(std::env::var("CFLAGS").unwrap_or_default().split_whitespace());
         // With the stack first, its overflow traps rather than overwrite the globals.
         clang.args([

@@ -69,7 +69,7 @@ fn unpack_sdk(builtins: &Builtins, dir: &Path, language: Language) -> Result<()>
 }
 
 /// A plugin's name, from its folder's.
-fn name_of(dir: &Path) -> String {
+pub fn name_of(dir: &Path) -> String {
     let whole = dir.canonicalize().unwrap_or_else(|_| dir.into());
     let own = whole.file_name().unwrap_or_default().to_string_lossy();
     let plain: String =

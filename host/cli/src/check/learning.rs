@@ -22,7 +22,7 @@ const STEPS: [u64; 2] = [2048, 1 << 17];
 fn train(job: &Job, steps: u64, path: &Path) -> Result<(Trainer, Summary)> {
     let mut job = job.clone();
     job.settings.run.steps = steps;
-    let hardware = device::open(&job.settings.run)?;
+    let hardware = device::open(&job.settings.run, 0)?;
     let (mut trainer, resumed) = (Trainer::new(job, &hardware)?, path.exists());
     let folder = if resumed { RunFolder::open(path) } else { RunFolder::create(path) }?;
     if resumed {

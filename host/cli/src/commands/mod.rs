@@ -2,15 +2,19 @@
 
 mod devices;
 mod eval;
+mod join;
 mod list;
+mod node;
 mod plugin;
 mod replay;
 mod show;
+mod status;
 mod trace;
 mod train;
 
 use std::path::{Path, PathBuf};
 
+use sandlot_cluster::Secret;
 use sandlot_sandbox::{Error, Result};
 use sandlot_train::Which;
 
@@ -28,6 +32,9 @@ pub fn run(Args { command, json, .. }: Args, builtins: &Builtins) -> Outcome {
         Command::Train(args) => (None, args.debug_numerics),
         Command::Resume(args) => (args.trust.allow_dir.clone(), args.debug_numerics),
         Command::Eval(args) => (args.trust.allow_dir.clone(), args.debug_numerics),
+        Command::Join(args) => (args.trust.allow_dir.clone(), false),
+        // It obeys the user's own config.
+        Command::Node(_) => (Some(Vec::new()), false),
         Command::Replay(args) => (args.trust.allow_dir.clone(), false),
         _ => (None, false),
     };
@@ -40,6 +47,11 @@ pub fn run(Args { command, json, .. }: Args, builtins: &Builtins) -> Outcome {
         Command::Show(args) => show::run(&args, registry, json),
         Command::Plugin(command) => plugin::run(&command, registry, json),
         Command::Replay(args) => replay::run(&args, registry, json),
+        Command::Secret { file } => Ok(Secret::new()?.save(&file)?),
+        Command::Join(args) => join::run(&args, registry),
+        Command::Status(args) => status::run(&args, json),
+        Command::Node(args) => node::run(&args, registry, json),
+        Command::Launch(args) => crate::launch::run(&args, registry, json),
         Command::Devices => devices::run(json),
         Command::Trace(args) => trace::run(&args, registry),
     }

@@ -21,6 +21,7 @@ pub fn run(Show { name, overrides }: &Show, registry: &Registry, json: bool) -> 
             _ => {
                 let mut config = Config::recipe(builtins, name)?;
                 config.set(&overrides.set)?;
+                config.clustered = config.has("cluster");
                 Resolved(&config.job(registry)?, Spelling::Named).to_string()
             }
         };

@@ -27,13 +27,32 @@ pub(crate) const OPPONENTS: &str = "agents.GROUP.opponent";
 
 /// A config with its overrides, not yet checked.
 #[derive(Debug, Default)]
-pub struct Config(Table);
+pub struct Config {
+    tables: Table,
+    /// Whether the job runs on a cluster.
+    pub(crate) clustered: bool,
+}
 
 impl Config {
+    fn of(tables: Table) -> Self {
+        Self { tables, clustered: false }
+    }
+
+    /// What a leader has sent. Its plugins are under `cache`, as in a run folder.
+    pub(crate) fn of_leader(text: &str, cache: &Path) -> Result<Self> {
+        Ok(Self { tables: Table::parse(text, "the leader's config", Origin::Run(cache.into()))?, clustered: true })
+    }
+
+    /// Whether a key, or a table, has been written.
+    pub(crate) fn has(&self, key: &str) -> bool {
+        let within = |table: Table, name| table.get(name).map(|node| node.clone().into_table().unwrap_or_default());
+        key.split('.').try_fold(self.tables.clone(), within).is_some()
+    }
+
     /// A built-in recipe, or the user's own file.
     pub(crate) fn recipe(builtins: &Builtins, name: &str) -> Result<Self> {
         if let Some((name, text)) = builtins.recipe(name) {
-            return Table::parse(text, name, Origin::Recipe).map(Self);
+            return Table::parse(text, name, Origin::Recipe).map(Self::of);
         }
         let path = Path::new(name);
         if builtins.plugin(name).is_some() || name.ends_with(".wasm") {
@@ -46,7 +65,7 @@ impl Config {
                 Error::new(format!("there is no recipe `{name}`")).help(format!("{hint}`sandlot list` shows them all"))
             );
         }
-        Table::parse(&read_text(path)?, name, Origin::User(path.parent().unwrap_or(path).into())).map(Self)
+        Table::parse(&read_text(path)?, name, Origin::User(path.parent().unwrap_or(path).into())).map(Self::of)
     }
 
     /// The config of a run, which may be a stranger's.
@@ -56,7 +75,7 @@ impl Config {
             return Err(Error::new(format!("{} holds no run: it has no {}", run.display(), RunFolder::CONFIG)));
         }
         Table::parse(&text::decode(&path, read_file(&path))?, &path.to_string_lossy(), Origin::Run(run.into()))
-            .map(Self)
+            .map(Self::of)
     }
 
     /// Applies each `KEY=VALUE` of `--set`.
@@ -66,7 +85,7 @@ impl Config {
             let malformed =
                 || Error::new("`--set` takes KEY=VALUE").at(&place).help("for example, `--set algorithm.lr=1e-4`");
             let (key, value) = assignment.split_once('=').ok_or_else(malformed)?;
-            self.0.set(key, value, &place)
+            self.tables.set(key, value, &place)
         })
     }
 
@@ -74,14 +93,14 @@ impl Config {
     /// plugin's table.
     pub(crate) fn flag(&mut self, key: &str, value: Option<&str>) -> Result<()> {
         let flag = key.trim_end_matches(".plugin").rsplit('.').next().unwrap_or(key);
-        value.map_or(Ok(()), |value| self.0.set(key, value, &format!("--{flag} {value}")))
+        value.map_or(Ok(()), |value| self.tables.set(key, value, &format!("--{flag} {value}")))
     }
 
     /// Refuses a `--set` that is in none of the tables and keys that a command uses.
     pub(crate) fn check_flags(assignments: &[String], command: &str, used: &[&str]) -> Result<()> {
         let mut flags = Self::default();
         flags.set(assignments)?;
-        for section in flags.0.0 {
+        for section in flags.tables.0 {
             let name = section.key.clone();
             for node in section.into_table()?.0 {
                 let key = format!("{name}.{}", node.key);
@@ -105,15 +124,15 @@ impl Config {
     /// Makes a run's `[eval.env]` its `[env]`, so that flags change the environment that is played.
     pub(crate) fn adopt_eval_env(&mut self) -> Result<()> {
         let Some(Content::Table(eval)) =
-            self.0.0.iter_mut().find(|node| same_name(&node.key, "eval")).map(|node| &mut node.content)
+            self.tables.0.iter_mut().find(|node| same_name(&node.key, "eval")).map(|node| &mut node.content)
         else {
             return Ok(());
         };
         let Some(node) = eval.take("env")? else { return Ok(()) };
         if node.clone().into_table()?.get("plugin").is_some() {
-            self.0.take("env")?;
+            self.tables.take("env")?;
         }
-        self.0.merge(Table(vec![node]));
+        self.tables.merge(Table(vec![node]));
         Ok(())
     }
 
@@ -124,7 +143,7 @@ impl Config {
 
     /// Gives an error that blames a key the place where that was written.
     pub(crate) fn locate(&self, error: Error) -> Error {
-        let written = || Some(self.0.place(error.key.as_ref()?)?.to_owned());
+        let written = || Some(self.tables.place(error.key.as_ref()?)?.to_owned());
         Error { place: error.place.clone().or_else(written), ..error }
     }
 }

@@ -64,6 +64,7 @@ pub fn describe_need(need: &str) -> String {
     match need {
         "asynchronous" => "asynchronous algorithms".into(),
         "overlap" => "asynchronous algorithms with `pipeline.overlap`".into(),
+        "cluster" => "runs that lead a cluster, with `--listen`".into(),
         "self-play" => "games with `opponent = \"past\"`".into(),
         _ => sandlot_sandbox::describe_need(need),
     }

@@ -17,7 +17,7 @@ use crate::console::did_you_mean;
 use crate::device;
 use crate::registry::Registry;
 
-const SECTIONS: [&str; 13] = [
+const SECTIONS: [&str; 14] = [
     "run",
     "env",
     "preprocess",
@@ -27,6 +27,7 @@ const SECTIONS: [&str; 13] = [
     "agents",
     "self_play",
     "pipeline",
+    "cluster",
     "eval",
     "checkpoint",
     "limits",
@@ -54,7 +55,7 @@ pub struct Resolver<'a> {
 impl<'a> Resolver<'a> {
     /// Reads the host's tables.
     pub fn new(config: &Config, registry: &'a Registry) -> Result<Self> {
-        let mut rest = config.0.clone();
+        let mut rest = config.tables.clone();
         if let Some(node) = rest.0.iter().find(|node| !SECTIONS.iter().any(|section| same_name(section, &node.key))) {
             return Err(unknown_section(node));
         }
@@ -81,8 +82,10 @@ impl<'a> Resolver<'a> {
             }
             values.insert(section.into(), Owner::host(section, &[]).values(table, &options)?.into());
         }
-        let settings: Settings =
+        let mut settings: Settings =
             serde_json::from_value(values.into()).map_err(|error| Error::new(error.to_string()))?;
+        settings.cluster = optional_table(&mut rest, "cluster", config.clustered.then_some("cluster").as_slice())?;
+        check_cluster(&settings)?;
         device::check(&settings.run, own_budget)?;
         let limits =
             trust::granted_limits(settings.limits, |name| stored_limits.iter().any(|key| same_name(key, name)));
@@ -115,7 +118,8 @@ impl<'a> Resolver<'a> {
         let algorithm = self.choose(algorithm, "algorithm", Kind::Algorithm, Some(DEFAULT_ALGORITHM))?;
 
         self.settings.pipeline = self.pipeline(algorithm.plugin.description.can("asynchronous"))?;
-        self.settings.self_play = self.table("self_play", cast.plays_past().then_some("self-play").as_slice())?;
+        self.settings.self_play =
+            optional_table(&mut self.rest, "self_play", cast.plays_past().then_some("self-play").as_slice())?;
         let lineup = Lineup::new(&env.spec, cast.castings, self.settings.self_play.map_or(0.0, |own| own.share));
         if self.settings.pipeline.as_ref().is_some_and(|pipeline| pipeline.actors > self.settings.run.envs) {
             return Err(Error::new("there are more actors than `run.envs`").key("pipeline.actors"));
@@ -163,17 +167,19 @@ impl<'a> Resolver<'a> {
             .rest
             .get("pipeline")
             .and_then(|node| node.clone().into_table().ok()?.get("overlap")?.value(false).as_bool());
-        let mode = if given.unwrap_or(self.settings.run.threads != 1) { "overlap" } else { "in-turn" };
-        self.table("pipeline", &if asynchronous { vec!["asynchronous", mode] } else { Vec::new() })
-    }
-
-    /// One of the host's tables that applies only if there are `needs`.
-    fn table<T: DeserializeOwned>(&mut self, section: &str, needs: &[&str]) -> Result<Option<T>> {
-        let options =
-            settings::optional_tables().into_iter().filter(|(name, _)| *name == section).flat_map(|(_, all)| all);
-        let values = Owner::host(section, needs).values(self.rest.take_table(section)?, &Vec::from_iter(options))?;
-        let read = || serde_json::from_value(values.into()).map_err(|error| Error::new(error.to_string()));
-        (!needs.is_empty()).then(read).transpose()
+        let clustered = self.settings.cluster.is_some();
+        let mode = if clustered || given.unwrap_or(self.settings.run.threads != 1) { "overlap" } else { "in-turn" };
+        let needs = if asynchronous { vec!["asynchronous", mode] } else { Vec::new() };
+        let pipeline: Option<PipelineSettings> = optional_table(&mut self.rest, "pipeline", &needs)?;
+        match &pipeline {
+            Some(own) if clustered && !own.overlap => Err(Error::new("a cluster's actors always overlap its learners")
+                .key("pipeline.overlap")
+                .help("set it to true")),
+            Some(own) if clustered && own.actors > 0 => Err(Error::new("a leader has no actor threads")
+                .key("pipeline.actors")
+                .help("set it to 0, and give each node `--threads`")),
+            _ => Ok(pipeline),
+        }
     }
 
     /// The environment to train in, and the one to evaluate in.
@@ -305,6 +311,28 @@ impl<'a> Resolver<'a> {
             Ok(plugin)
         };
         load().map_err(|error| error.at(&node.place))
+    }
+}
+
+/// One of the host's tables that applies only if there are `needs`.
+fn optional_table<T: DeserializeOwned>(rest: &mut Table, section: &str, needs: &[&str]) -> Result<Option<T>> {
+    let options = settings::optional_tables().into_iter().filter(|(name, _)| *name == section).flat_map(|(_, all)| all);
+    let values = Owner::host(section, needs).values(rest.take_table(section)?, &Vec::from_iter(options))?;
+    let read = || serde_json::from_value(values.into()).map_err(|error| Error::new(error.to_string()));
+    (!needs.is_empty()).then(read).transpose()
+}
+
+fn check_cluster(Settings { cluster, run, eval, .. }: &Settings) -> Result<()> {
+    match cluster {
+        Some(cluster) if cluster.actors > run.envs => {
+            Err(Error::new(format!("{} actors cannot share {} environments", cluster.actors, run.envs))
+                .key("cluster.actors")
+                .help("raise `run.envs`"))
+        }
+        Some(cluster) if cluster.evaluators > 0 && eval.every == 0 => {
+            Err(Error::new("an evaluator would have nothing to do, since `eval.every` is 0").key("cluster.evaluators"))
+        }
+        _ => Ok(()),
     }
 }
 

@@ -67,7 +67,7 @@ pub fn tables() -> [(&'static str, Vec<OptionSpec>); 6] {
 }
 
 /// The tables that apply only to some jobs.
-pub fn optional_tables() -> [(&'static str, Vec<OptionSpec>); 2] {
+pub fn optional_tables() -> [(&'static str, Vec<OptionSpec>); 3] {
     let only_if = |need: &'static str| move |option| OptionSpec { only_if: Some(need.into()), ..option };
     let always = [
         OptionSpec { default_if: [("in-turn".into(), false.into())].into(), ..OptionSpec::new("overlap", Bool, true) },
@@ -86,7 +86,20 @@ pub fn optional_tables() -> [(&'static str, Vec<OptionSpec>); 2] {
         number("keep", Int, 10, 1.0, 1000.0),
         number("share", Float, 0.5, 0.0, 1.0),
     ];
-    [("pipeline", pipeline.collect()), ("self_play", self_play.map(only_if("self-play")).into())]
+    let cluster = [
+        number("actors", Int, 1, 1.0, 1e5),
+        number("learners", Int, 1, 1.0, 1024.0),
+        number("evaluators", Int, 0, 0.0, 1024.0),
+        number("start_seconds", Float, 300.0, 0.1, 1e9),
+        number("silence_seconds", Float, 8.0, 2.0, 50.0),
+        number("empty_seconds", Float, 300.0, 0.1, 1e9),
+        OptionSpec::new("compress", Bool, false),
+    ];
+    [
+        ("cluster", cluster.map(only_if("cluster")).into()),
+        ("pipeline", pipeline.collect()),
+        ("self_play", self_play.map(only_if("self-play")).into()),
+    ]
 }
 
 #[cfg(test)]

@@ -14,7 +14,9 @@ pub fn granted_limits(asked: Limits, is_foreign: impl Fn(&str) -> bool) -> Limit
     for (name, default) in json!(Limits::default()).as_object().into_iter().flatten() {
         if is_foreign(name) && limits[name].as_f64() > default.as_f64() {
             let value = std::mem::replace(&mut limits[name], default.clone());
-            tracing::warn!("a run folder cannot raise `limits.{name}`; to allow it, add `--set limits.{name}={value}`");
+            tracing::warn!(
+                "a run folder or a leader cannot raise `limits.{name}`; to allow it, add `--set limits.{name}={value}`"
+            );
         }
     }
     serde_json::from_value(limits).unwrap_or_default()

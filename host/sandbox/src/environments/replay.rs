@@ -60,7 +60,8 @@ impl<R: BufRead> CallLog<R> {
         let mut member = Member::open(sandbox, &choice, &spec, Key(key), 0..slots, first.min(u32::MAX as usize), 0)?;
         let (mut results, parts, mut calls) =
             (Some(Box::new(Results::new(spec.clone(), slots))), action_parts(&spec), 0);
-        for (text, number) in self.lines.zip(2..) {
+        let mut lines = self.lines.zip(2..).peekable();
+        while let Some((text, number)) = lines.next() {
             let unusable =
                 |problem: String| Error::new(printable(&format!("line {number} cannot be replayed: {problem}")));
             let text = text.map_err(|error| unusable(error.to_string()))?;
@@ -68,6 +69,11 @@ impl<R: BufRead> CallLog<R> {
                 serde_json::from_str(&text).map_err(|error| unusable(error.to_string()))?;
             let different = |how: String| Ok(Replayed::Different(number, printable(&how)));
             match (make(call, &mut member, &mut results, &parts).map_err(unusable)?, error) {
+                (Err(error), Some(logged)) if error.message.lines().next() != logged.lines().next() => {
+                    return different(format!("the call had failed with: {logged}\nIt now fails with: {error}"));
+                }
+                // The run survived this one.
+                (Err(_), Some(_)) if lines.peek().is_some() => calls += 1,
                 (Err(error), Some(_)) => return Ok(Replayed::Failed(number, error)),
                 (Err(error), None) => return different(format!("the call had succeeded, and now fails: {error}")),
                 (Ok(()), Some(logged)) => return different(format!("the call now succeeds, but had failed: {logged}")),

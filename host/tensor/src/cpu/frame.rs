@@ -15,9 +15,13 @@ impl Block {
         Self(vec![0.0; len + LANES])
     }
 
+    pub fn values(&mut self) -> &mut [f32] {
+        let offset = self.0.as_ptr().align_offset(LANES * size_of::<f32>()).min(LANES);
+        &mut self.0[offset..]
+    }
+
     pub fn start(&mut self) -> Raw<f32> {
-        let start = self.0.as_mut_ptr();
-        Raw(start).offset(start.align_offset(LANES * size_of::<f32>()).min(LANES))
+        Raw(self.values().as_mut_ptr())
     }
 }
 

@@ -20,10 +20,11 @@ pub use team::Team;
 
 use self::frame::{Block, Frame, Raw};
 use self::layout::{Layout, Task};
-use crate::compile::{Phase, Plan, Step};
+use crate::compile::{BufferId, Phase, Plan, Step};
 use crate::engine::{Backend, Minibatch};
 use crate::error::{Result, within};
 use crate::graph::Graph;
+use crate::group::{Member, Total};
 use crate::op::{Fold, Op};
 use crate::staged::Staged;
 use crate::table::{Column, Table};
@@ -91,10 +92,9 @@ impl CpuBackend {
             columns: Vec::new(),
         })
     }
-}
 
-impl Backend for CpuBackend {
-    fn run(&mut self, plan: usize, minibatch: Minibatch, table: &mut Table) -> Result<()> {
+    /// Runs some of a plan's phases. After the last come the assignments.
+    fn run_phases(&mut self, plan: usize, phases: Range<usize>, minibatch: Minibatch, table: &mut Table) {
         let (plan, layout) = &self.plans[plan];
         table.addresses(&mut self.columns, Raw);
         let (state, shared) = (Raw(self.state.as_mut_ptr()), self.shared.start());
@@ -114,7 +114,7 @@ impl Backend for CpuBackend {
             scratch: scratch.offset(thread * layout.scratch_len),
         };
         let mut numbered = false;
-        for (phase, tasks) in plan.phases.iter().zip(&layout.tasks) {
+        for (phase, tasks) in plan.phases.iter().zip(&layout.tasks).take(phases.end).skip(phases.start) {
             let number_rows = phase.batched && !std::mem::replace(&mut numbered, true);
             let work =
                 |slice, thread| arch.dispatch(RunPhase { frame: frame(slice, thread), phase, tasks, number_rows });
@@ -122,10 +122,42 @@ impl Backend for CpuBackend {
             arch.dispatch(AddTotals { frame: frame(0, 0), phase });
         }
         let frame = frame(0, 0);
-        for &(buffer, offset) in &plan.commits {
+        for &(buffer, offset) in plan.commits.iter().filter(|_| phases.contains(&plan.phases.len())) {
             // SAFETY: the slices are done, and a commit's source is never part of the state.
             unsafe { state.offset(offset).write(plan.buffers[buffer].width).copy_from_slice(frame.read(buffer)) };
         }
+    }
+
+    fn total(&mut self, plan: usize, buffer: BufferId) -> &mut [u32] {
+        let (plan, layout) = &self.plans[plan];
+        bytemuck::cast_slice_mut(&mut self.shared.values()[layout.homes[buffer].1..][..plan.buffers[buffer].width])
+    }
+}
+
+impl Member for CpuBackend {
+    fn run_phase(&mut self, plan: usize, phase: usize, minibatch: Minibatch, table: &mut Table) -> Result<()> {
+        self.run_phases(plan, phase..phase + 1, minibatch, table);
+        Ok(())
+    }
+
+    fn flush(&mut self) -> Result<()> {
+        Ok(())
+    }
+
+    fn read_totals(&mut self, plan: usize, totals: &[Total], take: &mut dyn FnMut(&[u32])) -> Result<()> {
+        totals.iter().for_each(|total| take(self.total(plan, total.buffer)));
+        Ok(())
+    }
+
+    fn write_total(&mut self, plan: usize, buffer: BufferId, words: &[u32]) -> Result<()> {
+        self.total(plan, buffer).copy_from_slice(words);
+        Ok(())
+    }
+}
+
+impl Backend for CpuBackend {
+    fn run(&mut self, plan: usize, minibatch: Minibatch, table: &mut Table) -> Result<()> {
+        self.run_phases(plan, 0..usize::MAX, minibatch, table);
         Ok(())
     }
 

@@ -20,6 +20,8 @@ pub struct AdapterInfo {
     pub driver: String,
     /// False for a software renderer.
     pub hardware: bool,
+    /// Its maker's PCI number, and its place on the bus, such as `0000:3b:00.0`, if that is known.
+    pub pci: (u32, String),
 }
 
 /// The sizes past which work is split, or refused.
@@ -68,7 +70,12 @@ fn describe(adapter: &wgpu::Adapter) -> AdapterInfo {
     let info = adapter.get_info();
     let driver =
         format!("{:?}, {} {}", info.backend, info.driver, info.driver_info).trim_end_matches([' ', ',']).into();
-    AdapterInfo { name: info.name, driver, hardware: info.device_type != wgpu::DeviceType::Cpu }
+    AdapterInfo {
+        name: info.name,
+        driver,
+        pci: (info.vendor, info.device_pci_bus_id),
+        hardware: info.device_type != wgpu::DeviceType::Cpu,
+    }
 }
 
 impl Gpu {

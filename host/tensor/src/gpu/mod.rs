@@ -5,7 +5,7 @@
 
 mod adapter;
 mod fused;
-mod group;
+
 mod heap;
 mod launch;
 mod memory;
@@ -16,7 +16,7 @@ use std::ops::Range;
 use std::sync::{Arc, mpsc};
 
 pub use adapter::{AdapterInfo, Gpu, GpuLimits, adapters};
-pub(crate) use group::GpuGroup;
+
 pub use memory::Budget;
 pub(crate) use parked::Parked;
 use wgpu::BufferUsages as Usage;
@@ -29,6 +29,7 @@ use crate::compile::{BufferId, Place, Plan};
 use crate::engine::{Backend, Minibatch};
 use crate::error::Result;
 use crate::graph::Graph;
+use crate::group::{Member, Total};
 use crate::staged::Staged;
 use crate::table::{Column, Table};
 
@@ -195,6 +196,25 @@ impl GpuBackend {
             }
         }
         Ok(())
+    }
+}
+
+impl Member for GpuBackend {
+    fn run_phase(&mut self, plan: usize, phase: usize, minibatch: Minibatch, _: &mut Table) -> Result<()> {
+        self.dispatch(plan, phase..phase + 1, minibatch)
+    }
+
+    fn flush(&mut self) -> Result<()> {
+        self.submit_all()
+    }
+
+    fn read_totals(&mut self, plan: usize, totals: &[Total], mut take: &mut dyn FnMut(&[u32])) -> Result<()> {
+        let runs: Vec<_> = totals.iter().map(|total| (self.place(plan, total.buffer), total.width)).collect();
+        self.fetch(runs.into_iter(), &mut take)
+    }
+
+    fn write_total(&mut self, plan: usize, buffer: BufferId, words: &[u32]) -> Result<()> {
+        self.send(self.place(plan, buffer), words)
     }
 }
 

@@ -60,7 +60,8 @@ impl Chooser {
     }
 
     pub fn receive(&mut self, weights: &Weights) -> Result<()> {
-        let snapshot = &if self.rows.past { &weights.past } else { &weights.current }[self.rows.trainee];
+        let snapshot = if self.rows.past { &weights.past } else { &weights.current }.get(self.rows.trainee);
+        let snapshot = snapshot.ok_or_else(|| Error::new("the weights of a policy are missing"))?;
         Ok(snapshot.parts().try_for_each(|(offset, values)| self.engine.write(offset, values))?)
     }
 

@@ -15,7 +15,8 @@ use sandlot_sandbox::{Error, Result};
 
 use super::assembler::Batch;
 use super::{Line, PipelineSettings, WhenFull};
-use crate::sampler::Sampler;
+use crate::remote::{Delivery, Demand, Remote};
+use crate::sampler::{Fragments, Sampler};
 use crate::stages::{Clocks, Stage};
 
 /// What the threads share.
@@ -118,6 +119,9 @@ impl Drop for Crew {
 
 impl Floor {
     fn act(&self, share: usize) -> Result<()> {
+        if let Some(remote) = &self.sampler.remote {
+            return self.take_deliveries(&**remote);
+        }
         let steps = self.sampler.steps(share);
         while self.open.try_recv() != Err(TryRecvError::Disconnected) {
             let first = self.claimed.fetch_add(steps, Relaxed);
@@ -126,23 +130,40 @@ impl Floor {
             }
             let weights = self.line.weights();
             self.clocks.time(Stage::Rollout, first, || self.sampler.collect_share(share, &weights, first))?;
-            self.line.flow.lock().sampled += steps;
-
-            let filling = &mut *self.filling.lock();
-            for fragments in self.sampler.fragments(share).iter() {
-                let mut rest = 0..fragments.environments.len();
-                while !rest.is_empty() {
-                    let Some(mut batch) = filling.take().or_else(|| self.receive(&self.line.empty.1)) else { break };
-                    if self.clocks.time(Stage::Rollout, first, || self.line.fill(&mut batch, fragments, &mut rest)) {
-                        self.send(&self.full.0, batch);
-                    } else {
-                        *filling = Some(batch);
-                    }
-                }
-                self.line.drop_fragments(rest.len());
-            }
+            self.assemble(&self.sampler.fragments(share), first);
         }
         Ok(())
+    }
+
+    fn take_deliveries(&self, remote: &dyn Remote) -> Result<()> {
+        remote.ask(Demand::Steps(self.claimed.load(Relaxed)..self.limit));
+        // Waiting for them is all that the leader sees of the actors' work.
+        while let Some(delivery) = self.clocks.time(Stage::Rollout, 0, || self.receive(remote.deliveries())) {
+            let Delivery { fragments, episodes, credit } = delivery?;
+            self.sampler.count(episodes);
+            self.assemble(&fragments, 0);
+            drop(credit);
+        }
+        Ok(())
+    }
+
+    /// Copies fragments into batches, and hands each full one to a loader.
+    fn assemble(&self, all: &[Fragments], step: u64) {
+        let count: usize = all.iter().map(|fragments| fragments.environments.len()).sum();
+        self.line.flow.lock().sampled += (count * self.line.plan.steps) as u64;
+        let filling = &mut *self.filling.lock();
+        for fragments in all {
+            let mut rest = 0..fragments.environments.len();
+            while !rest.is_empty() {
+                let Some(mut batch) = filling.take().or_else(|| self.receive(&self.line.empty.1)) else { break };
+                if self.clocks.time(Stage::Rollout, step, || self.line.fill(&mut batch, fragments, &mut rest)) {
+                    self.send(&self.full.0, batch);
+                } else {
+                    *filling = Some(batch);
+                }
+            }
+            self.line.drop_fragments(rest.len());
+        }
     }
 
     fn load(&self, _: usize) -> Result<()> {
@@ -161,7 +182,7 @@ impl Floor {
     }
 
     /// None at shutdown.
-    fn receive(&self, channel: &Receiver<Batch>) -> Option<Batch> {
+    fn receive<T>(&self, channel: &Receiver<T>) -> Option<T> {
         select_biased! {
             recv(self.open) -> _ => None,
             recv(channel) -> batch => batch.ok(),

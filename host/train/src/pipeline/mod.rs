@@ -19,6 +19,7 @@ use self::crew::Crew;
 use crate::checkpoint::Checkpoint;
 use crate::job::Job;
 use crate::learner::Learner;
+use crate::remote::Remote;
 use crate::sampler::{Fragments, Sampler, Wanted};
 use crate::stages::{Clocks, Stage};
 use crate::weights::Weights;
@@ -130,6 +131,8 @@ pub(crate) enum Loaded {
 pub(crate) struct Pipeline {
     pub settings: PipelineSettings,
     pub gauges: Gauges,
+    /// Where the actors are, if not here.
+    pub remote: Option<Arc<dyn Remote>>,
     line: Arc<Line>,
     source: Source,
     /// The circular buffer. The next to be used is at the front.
@@ -156,7 +159,15 @@ impl Pipeline {
         let assembler = Mutex::new(Assembler::new(job, wanted, plan)?);
         let line = Arc::new(Line { plan, assembler, empty, flow: Mutex::default(), weights: Mutex::default() });
         let source = Source::Turns(VecDeque::new());
-        Ok(Self { settings, gauges: Gauges::default(), line, source, buffer: VecDeque::new(), uncounted: 0 })
+        Ok(Self {
+            settings,
+            gauges: Gauges::default(),
+            remote: None,
+            line,
+            source,
+            buffer: VecDeque::new(),
+            uncounted: 0,
+        })
     }
 
     /// Sets out to take the rest of a run's steps, after a stretch that came to `flow`. Weights must have been published.
@@ -202,6 +213,7 @@ impl Pipeline {
 
     /// Actors take these at the start of their next fragment.
     pub fn publish(&self, weights: Weights) {
+        self.remote.iter().for_each(|remote| remote.publish(weights.clone()));
         *self.line.weights.lock() = Some(weights);
     }
 

@@ -1,6 +1,7 @@
 //! Puts a run together, from nothing or from a checkpoint.
 
 mod rows;
+mod scoring;
 mod session;
 
 use std::sync::Arc;
@@ -17,6 +18,7 @@ use crate::folder::RunFolder;
 use crate::job::Job;
 use crate::learner::Learner;
 use crate::pipeline::Pipeline;
+use crate::remote::Remote;
 use crate::replay::SharedReplay;
 use crate::sampler::{Sampler, Wanted};
 use crate::stages::{Busy, Stage};
@@ -93,6 +95,18 @@ pub struct Hardware {
     pub actors: Option<Arc<Gpu>>,
     /// The learner's device, in words.
     pub name: String,
+    /// The other nodes, if it leads a cluster.
+    pub remote: Option<Arc<dyn Remote>>,
+}
+
+impl Hardware {
+    pub(crate) fn device(&self, team: &Arc<Team>) -> Device {
+        match &self.learner[..] {
+            [] => Device::Cpu(team.clone()),
+            [gpu] => Device::Gpu(gpu.clone()),
+            gpus => Device::Gpus(gpus.to_vec()),
+        }
+    }
 }
 
 /// Actors, a learner for each trainee, and an evaluator.
@@ -122,12 +136,9 @@ impl Trainer {
         let own_threads = settings.pipeline.as_ref().filter(|pipeline| pipeline.overlap).map(|pipeline| {
             if pipeline.actors == 0 { threads.div_ceil(2) } else { pipeline.actors }.min(settings.run.envs)
         });
-        let team = Team::new(threads.saturating_sub(own_threads.unwrap_or(0)).max(1));
-        let device = match &hardware.learner[..] {
-            [] => Device::Cpu(team.clone()),
-            [gpu] => Device::Gpu(gpu.clone()),
-            gpus => Device::Gpus(gpus.to_vec()),
-        };
+        let team =
+            Team::new(threads.saturating_sub(own_threads.filter(|_| hardware.remote.is_none()).unwrap_or(0)).max(1));
+        let (device, collective) = (hardware.device(&team), |trainee| hardware.remote.as_ref()?.collective(trainee));
         if let Some(idle) = (0..job.trainees.len()).find(|&trainee| job.width(trainee) == 0) {
             let message = format!(
                 "`{}` would be played by opponents in every environment",
@@ -135,8 +146,9 @@ impl Trainer {
             );
             return Err(Error::new(message).key("run.envs").help("use at least one environment for each team"));
         }
-        let mut learners =
-            (0..job.trainees.len()).map(|trainee| Learner::new(&job, trainee, &device)).collect::<Result<Vec<_>>>()?;
+        let mut learners = (0..job.trainees.len())
+            .map(|trainee| Learner::new(&job, trainee, &device, collective(trainee)))
+            .collect::<Result<Vec<_>>>()?;
         let recordings: Vec<_> = learners.iter().map(|learner| learner.recording.clone()).collect();
         let data = recordings[0].data;
         if recordings.iter().any(|recording| recording.data != data) {
@@ -146,11 +158,15 @@ impl Trainer {
         let columns: Vec<_> = learners.iter_mut().map(Learner::wants).collect();
         let wanted = Wanted { recordings: &recordings, columns: &columns, time: data.steps() };
         let actor_device = hardware.actors.clone().map_or_else(|| Device::Cpu(Team::new(1)), Device::Gpu);
-        let sampler = Arc::new(Sampler::new(&job, &wanted, own_threads.unwrap_or(threads), &actor_device)?);
-        let pipeline = match data {
+        let sampler = Arc::new(match hardware.remote.clone() {
+            Some(remote) => Sampler::remote(&job, &wanted, remote)?,
+            None => Sampler::new(&job, &wanted, own_threads.unwrap_or(threads), &actor_device)?,
+        });
+        let mut pipeline = match data {
             Data::Fragments(plan) => Some(Pipeline::new(&job, &wanted, plan, &mut learners)?),
             _ => None,
         };
+        pipeline.iter_mut().for_each(|pipeline| pipeline.remote.clone_from(&hardware.remote));
         let (lineup, key) = (job.eval_lineup(), job.key("periodic"));
         let setup = Setup { world: &job.eval_env, lineup: &lineup, recordings: &recordings, key, exploring: false };
         let evaluator = (settings.eval.every > 0)
@@ -272,6 +288,10 @@ impl Trainer {
 
     /// Trains until the job is over or `stop` is set, and saves a checkpoint however it ends.
     pub fn run(&mut self, folder: &RunFolder, stop: &AtomicBool, watch: &mut dyn FnMut(&Progress)) -> Result<Summary> {
+        if self.sampler.remote.is_some() {
+            // The other learners have joined since the state was set.
+            self.change_states(|_, _| Ok(()))?;
+        }
         Session::open(self, folder, stop)?.run(watch)
     }
 
@@ -284,6 +304,10 @@ impl Trainer {
                 checkpoint.state.append(&format!("{}{ALGORITHM_STATE}", recording.prefix), &saved);
             }
             replay.iter().for_each(|replay| replay.lock().save(&mut checkpoint));
+        }
+        if self.sampler.remote.is_some() {
+            // The open episodes are with the actors. These numbers keep a later stretch from starting with the first seeds.
+            checkpoint.state.append("env.episode", &[self.progress.step]);
         }
         let mut state = checkpoint.state.clone();
         match self.sampler.save(&mut state, whole && !self.unsaveable) {

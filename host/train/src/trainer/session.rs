@@ -8,8 +8,9 @@ use sandlot_sandbox::{CallLogs, Error, Result};
 use sandlot_tensor::FAULT_STREAK;
 
 use super::rows::{self, Interval};
+use super::scoring::Pending;
 use super::{Ending, Summary, Trainer, ending};
-use crate::checkpoint::{Best, Checkpoints, Progress, Writer};
+use crate::checkpoint::{Checkpoints, Progress, Writer};
 use crate::episodes::{Episodes, RECENT};
 use crate::evaluator::Evaluation;
 use crate::folder::RunFolder;
@@ -45,11 +46,11 @@ struct Mark {
 }
 
 pub(super) struct Session<'a> {
-    trainer: &'a mut Trainer,
+    pub trainer: &'a mut Trainer,
     folder: &'a RunFolder,
-    stop: &'a AtomicBool,
-    log: Log,
-    writer: Writer,
+    pub stop: &'a AtomicBool,
+    pub log: Log,
+    pub writer: Writer,
     clocks: Arc<Clocks>,
     started: Mark,
     logged: Mark,
@@ -58,7 +59,8 @@ pub(super) struct Session<'a> {
     earlier_restarts: u64,
     /// Those that ended since the last row.
     episodes: Episodes,
-    evaluation: Option<Evaluation>,
+    pub evaluation: Option<Evaluation>,
+    pub pending: Option<Pending>,
     weights_sha256: String,
 }
 
@@ -98,6 +100,7 @@ impl<'a> Session<'a> {
             earlier_restarts: restarts,
             episodes: Episodes::default(),
             evaluation: None,
+            pending: None,
             weights_sha256: String::new(),
         })
     }
@@ -225,7 +228,8 @@ impl<'a> Session<'a> {
             due(settings.checkpoint.every) || patience > 0.0 && self.saved.time.elapsed().as_secs_f64() >= patience;
         let evaluate_due = due(settings.eval.every) || step >= settings.run.steps;
 
-        let improved = evaluate_due && self.timed(Stage::Evaluate, Self::evaluate)?;
+        let improved = (evaluate_due || self.pending.is_some())
+            && self.timed(Stage::Evaluate, |session| session.evaluate(evaluate_due))?;
         self.trainer.progress.restarts =
             self.earlier_restarts + self.trainer.job.sandbox.restarts.load(Ordering::Relaxed);
         let interrupted = self.stop.load(Ordering::Relaxed).then_some(Ending::Interrupted);
@@ -242,28 +246,6 @@ impl<'a> Session<'a> {
         }
         self.writer.check()?;
         Ok(ending)
-    }
-
-    /// Returns whether the score is the best so far.
-    fn evaluate(&mut self) -> Result<bool> {
-        let (seconds, weights) = (self.seconds(), self.trainer.weights());
-        let Trainer { job, evaluator: Some(evaluator), progress, .. } = self.trainer else { return Ok(false) };
-        let (settings, step) = (&job.settings.eval, progress.step);
-        let played = evaluator.run(&weights, settings.max_length, self.stop).or_else(|error| {
-            // What is left of the episodes would give a false score.
-            evaluator.actor.restart(error.during(format_args!("in the evaluation at step {step}"))).map(|()| None)
-        });
-        let Some(found) = played? else {
-            return Ok(false);
-        };
-        self.log.write(rows::evaluation(&found, step, seconds))?;
-
-        progress.score = Some(found.score(&settings.metric)).filter(|score| score.is_finite());
-        let better =
-            progress.score.filter(|&score| progress.best.is_none_or(|best| !settings.goal.reaches(best.score, score)));
-        progress.best = better.map(|score| Best { step, score }).or(progress.best);
-        self.evaluation = Some(found);
-        Ok(better.is_some())
     }
 
     fn log_training(&mut self) -> Result<()> {
@@ -312,7 +294,7 @@ impl<'a> Session<'a> {
     }
 
     /// The whole run's time in the loop.
-    fn seconds(&self) -> f64 {
+    pub fn seconds(&self) -> f64 {
         self.earlier_seconds + self.started.time.elapsed().as_secs_f64()
     }
 }

@@ -58,6 +58,8 @@ def explain(error: BaseException) -> str:
     message = str(error.value) if isinstance(error, Err) else f"{type(error).__name__}: {error}"
     if isinstance(error, ModuleNotFoundError):
         message += "; only what plugin.py imports at its top is built in"
+    if isinstance(error, FileNotFoundError):
+        message += "; a plugin sees only the folder that `[folders]` grants it, as /data"
     frames = [(frame.f_code, line) for frame, line in traceback.walk_tb(error.__traceback__)]
     lines = [message, "Traceback (most recent call last):"]
     for code, line in [frame for frame in frames if frame[0].co_filename in Own.sources][-12:]:

@@ -40,7 +40,7 @@ class Declared:
 class Option(Declared, Generic[T]):
     """An option, whose type is its default's: a bool, an int, a float, a string, or a list of one of the last three.
 
-    A `live` float can be put on a schedule. `only_if` and `default_if` name abilities, such as "continuous".
+    An environment's `live` float can be put on a schedule. `only_if` and `default_if` name abilities, such as "continuous".
     """
 
     def __init__(
@@ -100,6 +100,10 @@ class Plugin:
     @classmethod
     def describe(cls, name: str) -> dict[str, object]:
         attributes = {key: value for owner in reversed(cls.__mro__) for key, value in vars(owner).items()}
+        for key, own in attributes.items():
+            # A recorded graph would keep the first value for good.
+            if isinstance(own, Option) and own.keys["live"] and cls.kind != "environment":
+                raise TypeError(f"`{key}` must be `Live(...)`: only an environment takes `Option(..., live=True)`")
         return {
             "format": 1,
             "name": cls.name or name,

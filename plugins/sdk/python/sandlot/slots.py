@@ -35,6 +35,8 @@ class Codec:
         self.rows = [struct.Struct(f"<{size}{code}") for size, code in zip(self.sizes, codes, strict=True)]
 
     def pack(self, value: Any) -> list[bytes]:
+        if value is None:
+            raise ValueError(f"the {self.what} is None: is a `return` missing?")
         if self.named and not (isinstance(value, dict) and value.keys() >= self.parts.keys()):
             raise ValueError(f"the {self.what} must be a dict with the keys {', '.join(self.parts)}")
         packed = []
@@ -76,7 +78,8 @@ class Slots:
 
     def __init__(self, plugin: type[Environment], count: int) -> None:
         self.slots, self.seeds = [Slot(plugin()) for _ in range(count)], dict[int, int]()
-        self.spec = spec = self.slots[0].episode.spec()
+        # Each is asked, since `spec` may set fields.
+        self.spec = spec = [slot.episode.spec() for slot in self.slots][-1]
         masked = {name: space for name, space in spec.action.items() if space.masked}
         self.observations = Codec("observation", spec.observation, spec.named[0])
         self.actions = Codec("action", spec.action, spec.named[1])
@@ -115,17 +118,23 @@ class Slots:
             rewards[index], cut = step.reward, step.truncated or slot.steps >= limit
             if step.terminated or cut:
                 terminated[index], truncated[index] = bool(step.terminated), bool(cut)
-                metrics = slot.episode.metrics()
-                finals.append(
-                    slot.shown + [struct.pack("<f", metrics.get(name, math.nan)) for name in self.spec.metrics]
-                )
+                finals.append(slot.shown + self.metrics(slot))
                 self.begin(slot, self.seeds.pop(index))
-        results.put("reward", struct.pack(f"<{count}f", *rewards))
+        try:
+            results.put("reward", struct.pack(f"<{count}f", *rewards))
+        except (struct.error, OverflowError):
+            raise ValueError(f"a reward must be a number, and one of these is not: {rewards[:8]}") from None
         if finals:
             results.put("terminated", bytes(terminated))
             results.put("truncated", bytes(truncated))
             deliver(self.finals + [f"metric.{name}" for name in self.spec.metrics], finals)
         deliver(self.now, [slot.shown for slot in self.slots])
+
+    def metrics(self, slot: Slot) -> list[bytes]:
+        given = slot.episode.metrics()
+        if unknown := given.keys() - self.spec.metrics:
+            raise ValueError(f"the metric `{min(unknown)}` is not among the spec's: {self.spec.metrics}")
+        return [struct.pack("<f", given.get(name, math.nan)) for name in self.spec.metrics]
 
     def save(self) -> list[bytes]:
         return [pickle.dumps(slot) for slot in self.slots]
@@ -137,6 +146,8 @@ class Slots:
 def as_step(returned: object) -> Step:
     if not isinstance(returned, tuple) or not 2 <= len(returned) <= 5:
         raise TypeError("`step` must return Step(observation, reward, terminated, truncated)")
+    if len(returned) > 3 and isinstance(returned[3], dict):
+        raise TypeError("`step` returned an `info` where `truncated` belongs: return whether the episode is cut short")
     # Gymnasium's fifth, `info`, is passed over.
     return Step(*returned[:4])
 

@@ -41,6 +41,10 @@ class Box(Space):
     high: float | Sequence[float] = math.inf
     dtype: str = "f32"
 
+    def __post_init__(self) -> None:
+        if not all(isinstance(size, int) and size > 0 for size in as_list(self.shape)):
+            raise ValueError(f"a Box's shape cannot be {self.shape}: write Box(shape, low, high)")
+
     @property
     def dims(self) -> list[int]:
         return [self.shape] if isinstance(self.shape, int) else list(self.shape)
@@ -164,10 +168,11 @@ class Spec:
         return {name: space for name, space in self.observation.items() if not space.critic_only}
 
     def to_json(self) -> dict[str, object]:
-        parts = {"observation": parts_to_json(self.observation), "action": parts_to_json(self.action)}
         return {
             "format": 1,
+            "observation": parts_to_json(self.observation),
+            "action": parts_to_json(self.action),
             "time_limit": self.time_limit,
             "metrics": self.metrics,
             "max_slots": self.max_slots,
-        } | parts
+        }

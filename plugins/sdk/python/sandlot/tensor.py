@@ -128,9 +128,14 @@ class Tensor:
     def __ge__(self, other: "Operand") -> "Tensor":
         return Tensor(tensors.less_equal(handle(other), self.handle))
 
-    def equal(self, other: "Operand") -> "Tensor":
-        """1 where the two are equal, else 0."""
+    def __eq__(self, other: "Operand") -> "Tensor":  # type: ignore[override]
         return Tensor(tensors.equal(self.handle, handle(other)))
+
+    def __ne__(self, other: "Operand") -> "Tensor":  # type: ignore[override]
+        return 1 - (self == other)
+
+    def __hash__(self) -> int:
+        return self.handle
 
     def min(self, other: "Operand") -> "Tensor":
         """The lesser."""

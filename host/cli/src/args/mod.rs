@@ -1,8 +1,12 @@
 //! The command line. Its doc comments are the help text.
 
+mod cluster;
+
 use std::path::PathBuf;
 
 use clap::{ArgAction, Parser, Subcommand, ValueEnum};
+
+pub use self::cluster::*;
 
 /// Reinforcement learning with sandboxed WebAssembly plugins
 #[derive(Parser)]
@@ -39,6 +43,20 @@ pub enum Command {
     Plugin(PluginCommand),
     /// Make the logged calls into an environment again
     Replay(Replay),
+    /// Make a cluster's secret
+    Secret {
+        /// A new file, which only you can read
+        file: PathBuf,
+    },
+    /// Work for a leader that `train --listen` has started
+    Join(Join),
+    /// Show a cluster's nodes
+    Status(Status),
+    /// Be one task of a scheduler's job: the leader, or whatever its rank calls for
+    Node(Node),
+    /// Run a cluster on this machine, under Slurm, or under Kubernetes
+    #[command(subcommand)]
+    Launch(Launch),
 }
 
 #[derive(Subcommand)]
@@ -130,7 +148,7 @@ pub struct Overrides {
 }
 
 #[derive(clap::Args)]
-pub struct Train {
+pub struct Recipe {
     /// A built-in recipe, or the path of a TOML file
     pub recipe: Option<String>,
     /// The environment: a built-in's name, or the path of a .wasm file
@@ -153,6 +171,14 @@ pub struct Train {
     /// auto, cpu, gpu, gpu:N, or gpu:N,M for several
     #[arg(long)]
     pub device: Option<String>,
+}
+
+#[derive(clap::Args)]
+pub struct Train {
+    #[command(flatten)]
+    pub recipe: Recipe,
+    #[command(flatten)]
+    pub listen: Listen,
     /// The run's folder [default: runs/NAME]
     #[arg(long, value_name = "DIR")]
     pub out: Option<PathBuf>,
@@ -169,6 +195,8 @@ pub struct Resume {
     /// The run: DIR, or DIR@best or DIR@STEP to go back to that checkpoint
     #[arg(value_name = "DIR")]
     pub run: String,
+    #[command(flatten)]
+    pub listen: Listen,
     /// The new total of steps
     #[arg(long)]
     pub steps: Option<String>,

@@ -1,0 +1,92 @@
+//! A batch script . Where the roles need different resources, its job is heterogeneous, with a component for each.
+
+use std::io::Write;
+use std::path::Path;
+use std::process::{Command, Stdio};
+
+use sandlot_cluster::Role;
+use sandlot_sandbox::{Error, Result};
+use serde_json::json;
+
+use super::{Group, Plan, own_program};
+use crate::args::Slurm;
+use crate::console::print;
+use crate::{Exit, Outcome};
+
+pub fn run(plan: &Plan, args: &Slurm, json: bool) -> Outcome {
+    let script = script(plan, args)?;
+    if !args.submit {
+        return if json { print(json!({ "script": script })) } else { print(script.trim_end()) };
+    }
+    let submit = || {
+        let mut sbatch =
+            Command::new("sbatch").arg("--parsable").stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
+        sbatch.stdin.take().map(|mut pipe| pipe.write_all(script.as_bytes()));
+        sbatch.wait_with_output()
+    };
+    let done = submit().map_err(|error| {
+        Error::new(format!("cannot run `sbatch`: {error}")).help("leave out `--submit` to print the script")
+    })?;
+    if !done.status.success() {
+        return Err(Exit::Failed(Error::new("`sbatch` has refused the job; its message is above")));
+    }
+    let id = String::from_utf8_lossy(&done.stdout).trim().to_owned();
+    if json { print(json!({ "job": id, "script": script })) } else { print(format_args!("submitted job {id}")) }
+}
+
+/// One word for the shell.
+fn quote(word: &str) -> String {
+    let plain = !word.is_empty() && word.chars().all(|c| c.is_ascii_alphanumeric() || "-_=./,:@+".contains(c));
+    if plain { word.into() } else { format!("'{}'", word.replace('\'', r"'\''")) }
+}
+
+fn script(plan: &Plan, args: &Slurm) -> Result<String> {
+    if let Some(option) = args
+        .sbatch
+        .iter()
+        .chain(&args.learner_sbatch)
+        .find(|option| !option.starts_with('-') || option.contains(['\n', '\r']))
+    {
+        return Err(
+            Error::new(format!("`{option}` is no option for sbatch")).help("write it as in `--sbatch=--time=4:00:00`")
+        );
+    }
+    plan.secret()?;
+    let (mut groups, path) = (plan.groups(&args.resources), |path: &Path| quote(&path.to_string_lossy()));
+    let needs = |group: &Group| (group.cpus, group.mebibytes, group.gpus);
+    let alike = args.learner_sbatch.is_empty() && groups.iter().all(|group| needs(group) == needs(&groups[0]));
+    if alike {
+        groups = vec![Group { count: groups.iter().map(|group| group.count).sum(), ..groups[0] }];
+    }
+    let name = plan.name.replace(|c: char| !c.is_ascii_alphanumeric(), "-");
+    let component = |&Group { role, count, cpus, mebibytes, gpus }: &Group| {
+        let mut options =
+            vec![format!("--ntasks={count} --cpus-per-task={cpus} --mem-per-cpu={}M", mebibytes.div_ceil(cpus.into()))];
+        options.extend((gpus > 0).then(|| format!("--gpus-per-task={gpus}")));
+        options.extend(args.sbatch.iter().chain(args.learner_sbatch.iter().filter(|_| role == Role::Learner)).cloned());
+        String::from_iter(options.iter().map(|option| format!("#SBATCH {option}\n")))
+    };
+    let step = |(index, group): (usize, &Group)| {
+        let (kill, role) = (u8::from(group.role == Role::Learner && !alike), group.role);
+        let [component, role] = [format!(" --het-group={index}"), format!(" --role={role}")]
+            .map(|flag| if alike { String::new() } else { flag });
+        format!(
+            "srun{component} --cpus-per-task={} --kill-on-bad-exit={kill} --wait=0 \"${{node[@]}}\"{role} &\n",
+            group.cpus
+        )
+    };
+    let here =
+        std::env::current_dir().map_err(|error| Error::new(format!("cannot read the working folder: {error}")))?;
+    let values = [
+        ("NAME", name.clone()),
+        ("COMPONENTS", Vec::from_iter(groups.iter().map(component)).join("#SBATCH hetjob\n")),
+        ("HERE", path(&here)),
+        ("OUT", plan.size.out.as_deref().map_or_else(|| format!("runs/{name}-$SLURM_JOB_ID"), path)),
+        ("SECRET", plan.size.secret.as_deref().map_or("${out%/}.secret".into(), path)),
+        ("PROGRAM", path(&own_program()?)),
+        ("ARGUMENTS", Vec::from_iter(plan.arguments().iter().map(|word| quote(word))).join(" ")),
+        ("STEPS", groups.iter().enumerate().rev().map(step).collect()),
+        ("RESTARTS", plan.job.sandbox.limits.restarts.to_string()),
+    ];
+    Ok(super::fill(include_str!("slurm.sh"), &values))
+}

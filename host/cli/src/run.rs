@@ -1,0 +1,172 @@
+//! Carries a job out, alone or as a cluster's leader.
+
+use std::net::{SocketAddr, ToSocketAddrs};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use sandlot_cluster::{Hub, Secret};
+use sandlot_sandbox::{Error, Result};
+use sandlot_train::{Checkpoint, Checkpoints, Ending, Job, RunFolder, Summary, Trainer, Which};
+use signal_hook::consts::SIGINT;
+use tracing::{info, warn};
+
+use crate::args::Listen;
+use crate::config::{Resolved, Spelling, read_text};
+use crate::console::brief;
+use crate::progress::Meter;
+use crate::signals::Signals;
+use crate::summary::{describe, report};
+use crate::{Exit, Outcome, device};
+
+/// How to lead a cluster.
+#[derive(Clone)]
+pub struct Lead {
+    pub address: SocketAddr,
+    pub secret: Secret,
+    pub spool: Option<PathBuf>,
+    pub local_rank: usize,
+}
+
+impl Lead {
+    pub fn of(Listen { listen, secret, spool }: &Listen) -> Result<Option<Self>> {
+        let (Some(listen), Some(secret)) = (listen, secret) else { return Ok(None) };
+        let address = listen.to_socket_addrs().ok().and_then(|all| all.min_by_key(SocketAddr::is_ipv6));
+        let address = address.ok_or_else(|| {
+            Error::new(format!("`{listen}` is no address")).help("write HOST:PORT, such as 0.0.0.0:7733")
+        })?;
+        Ok(Some(Self { address, secret: read_secret(secret)?, spool: spool.clone(), local_rank: 0 }))
+    }
+
+    fn bind(&self, job: &Job, device: &str) -> Result<(Arc<Hub>, sandlot_cluster::link::Runtime)> {
+        let runtime = sandlot_cluster::link::runtime(device::cores().div_ceil(4))?;
+        Ok((
+            Hub::bind(&runtime, self.address, &self.secret, job, self.spool.as_deref(), (host_name(), device.into()))?,
+            runtime,
+        ))
+    }
+
+    /// Tells the nodes of a job that has been started again that its run is over.
+    pub fn turn_away(&self, job: &Job) -> Result<()> {
+        self.bind(job, "").map(|(hub, _runtime)| hub.turn_away())
+    }
+}
+
+pub fn read_secret(path: &Path) -> Result<Secret> {
+    let text = read_text(path).map_err(|error| error.help("make one with `sandlot secret FILE`"))?;
+    Secret::parse(&text).map_err(|error| error.at(path.display().to_string()))
+}
+
+pub fn host_name() -> String {
+    #[cfg(unix)]
+    return rustix::system::uname().nodename().to_string_lossy().into();
+    #[cfg(not(unix))]
+    std::env::var("COMPUTERNAME").unwrap_or_default()
+}
+
+/// A job that can no longer be refused.
+pub struct Run {
+    pub job: Job,
+    pub trainer: Trainer,
+    device: String,
+    /// The step that it starts from.
+    first: u64,
+    lead: Option<Lead>,
+    hub: Option<(Arc<Hub>, sandlot_cluster::link::Runtime)>,
+}
+
+impl Run {
+    pub fn prepare(job: Job, lead: Option<Lead>) -> Result<Self> {
+        let mut hardware = device::open(&job.settings.run, lead.as_ref().map_or(0, |lead| lead.local_rank))?;
+        let hub = lead.as_ref().map(|lead| lead.bind(&job, &hardware.name)).transpose()?;
+        hardware.remote = hub.as_ref().map(|(hub, _)| hub.clone() as _);
+        let actors = hardware.actors.as_ref().map(|gpu| format!("; actors on {}", gpu.info.name)).unwrap_or_default();
+        let trainer = Trainer::new(job.clone(), &hardware)?;
+        let held = hardware.learner.iter().chain(&hardware.actors).map(|gpu| gpu.budget.used().div_ceil(1 << 20)).max();
+        let held = held.map(|size| format!("; {size} MiB of GPU memory")).unwrap_or_default();
+        Ok(Self { trainer, job, device: hardware.name + &actors + &held, first: 0, lead, hub })
+    }
+
+    pub fn restore(&mut self, checkpoint: &Checkpoint) -> Result<()> {
+        self.first = checkpoint.progress.step;
+        let whole = self.trainer.restore(checkpoint)?;
+        let rest = if whole { "" } else { "; open episodes restart, since their state cannot be restored" };
+        info!("resuming from the checkpoint at step {}{rest}", self.first);
+        Ok(())
+    }
+
+    pub fn go(mut self, folder: &RunFolder, signals: &Signals, json: bool) -> Outcome {
+        self.announce(folder).map_err(Exit::Failed)?;
+        let mut chances = self.job.sandbox.limits.restarts;
+        let summary = loop {
+            let outcome = self.train(folder, signals);
+            let Some((hub, _)) = &self.hub else { break outcome };
+            let again = outcome.is_err() && hub.has_lost_learner() && !signals.caught() && chances > 0;
+            // A scheduler's SIGTERM may be followed by a new leader, which the nodes then find.
+            let pauses = again || signals.caught() && signals.number() != SIGINT as u8;
+            hub.close((!pauses).then(|| outcome.as_ref().err().map(|error| error.message.clone())));
+            if !again {
+                break outcome;
+            }
+            (self, chances) = (self.go_back(folder).map_err(Exit::Failed)?, chances - 1);
+        };
+        let summary = summary.map_err(|error| match self.hub.is_some() && signals.caught() {
+            true => {
+                info!("stopped: {error}; the last checkpoint is in {}", folder.path().display());
+                Exit::Signal(signals.number())
+            }
+            false => Exit::Failed(error),
+        })?;
+        describe(&summary, &self.job, folder.path());
+        let reported = report(&summary, folder.path(), json);
+        if summary.ending == Ending::Interrupted { Err(Exit::Signal(signals.number())) } else { reported }
+    }
+
+    /// Stores the config, and says what is about to happen.
+    fn announce(&self, folder: &RunFolder) -> Result<()> {
+        let Job { settings, env, trainees, algorithm, .. } = &self.job;
+        self.job.choices().try_for_each(|choice| folder.store_plugin(&choice.plugin))?;
+        folder.write(RunFolder::CONFIG, Resolved(&self.job, Spelling::Stored).to_string().as_bytes())?;
+        let [algorithm, env] = [algorithm, &env.choice].map(|choice| &choice.plugin.description.name);
+        let policy = Vec::from_iter(
+            trainees.iter().map(|own| own.prefix.clone() + &own.policies.default.plugin.description.name),
+        )
+        .join(", ");
+        info!("device: {}", self.device);
+        info!(
+            "training {policy} ({} parameters) with {algorithm} on {} x {env}",
+            brief(self.trainer.parameters() as f64),
+            settings.run.envs
+        );
+        info!("writing to {}", folder.path().display());
+        Ok(())
+    }
+
+    fn train(&mut self, folder: &RunFolder, signals: &Signals) -> Result<Summary> {
+        if let (Some((hub, _)), Some(lead)) = (&self.hub, &mut self.lead) {
+            lead.address = hub.address().unwrap_or(lead.address);
+            info!("listening on {}", lead.address);
+            hub.gather(Resolved(&self.job, Spelling::Stored).to_string(), &signals.stop)?;
+        }
+        let mut meter = Meter::start(self.first, self.job.settings.run.steps);
+        self.trainer.run(folder, &signals.stop, &mut |progress| meter.show(progress))
+    }
+
+    /// The update that a learner was lost in is half made, so all start again from the last checkpoint.
+    fn go_back(self, folder: &RunFolder) -> Result<Self> {
+        warn!("going back to the last checkpoint, and waiting for a new learner");
+        let (job, lead) = (self.job.clone(), self.lead.clone());
+        drop(self);
+        let mut run = Self::prepare(job, lead)?;
+        run.restore(&Checkpoints::of(folder.path()).load(Which::Last)?).map(|()| run)
+    }
+}
+
+/// `runs/NAME`, or the first of `runs/NAME-2` and so on that nobody has taken.
+pub fn new_folder(name: &str) -> PathBuf {
+    _ = std::fs::create_dir("runs");
+    let mut paths =
+        (1..).map(|count| Path::new("runs").join(if count == 1 { name.into() } else { format!("{name}-{count}") }));
+    paths
+        .find(|path| !std::fs::create_dir(path).is_err_and(|error| error.kind() == std::io::ErrorKind::AlreadyExists))
+        .unwrap_or_default()
+}

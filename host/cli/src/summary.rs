@@ -1,0 +1,71 @@
+//! What is said when a run ends.
+
+use std::path::Path;
+
+use sandlot_train::{Ending, Job, Stage, Summary};
+use serde_json::json;
+use tracing::info;
+
+use crate::Outcome;
+use crate::console::{brief, print, score};
+
+pub fn describe(summary: &Summary, job: &Job, folder: &Path) {
+    let Summary { progress, seconds, .. } = summary;
+    let why = match summary.ending {
+        Ending::Steps => "done".into(),
+        Ending::Score => format!("reached {}", job.settings.eval.stop_at.unwrap_or_default()),
+        Ending::Interrupted => "stopped".into(),
+    };
+    let (rate, mean_return) = (brief(summary.steps as f64 / seconds), score(progress.mean_return()));
+    info!("{why} at step {} after {seconds:.2} s ({rate} steps/s); training return {mean_return}", progress.step);
+    let shares = Stage::ALL.map(|stage| format!("{} {:.0}%", stage.name(), 100.0 * summary.busy[stage] / seconds));
+    info!("busy: {}; bottleneck: {}", shares.join(", "), summary.bottleneck.map_or("none", Stage::worker));
+    if let Some(flow) = progress.flow {
+        let [sampled, trained, dropped, replayed, reused] =
+            [flow.sampled, flow.trained, flow.dropped, flow.replayed, flow.reused].map(|steps| brief(steps as f64));
+        info!(
+            "steps: {sampled} sampled, of which {trained} trained and {dropped} dropped; {replayed} replayed, {reused} reused"
+        );
+    }
+    if let Some(found) = &summary.evaluation {
+        let best = progress
+            .best
+            .map(|best| format!("; best {} {} at step {}", job.settings.eval.metric, score(best.score), best.step));
+        info!(
+            "greedy return {} over {} episodes{}",
+            score(found.mean_return),
+            found.episodes,
+            best.unwrap_or_default()
+        );
+    }
+    let next = if summary.ending == Ending::Interrupted { "resume" } else { "eval" };
+    info!("saved; next, try `sandlot {next} {}`", folder.display());
+}
+
+pub fn report(summary: &Summary, folder: &Path, json: bool) -> Outcome {
+    if !json {
+        return Ok(());
+    }
+    let Summary { progress, seconds, .. } = summary;
+    let mut shown = json!({
+        "run": folder.to_string_lossy(),
+        "steps": progress.step,
+        "seconds": seconds,
+        "steps_per_second": if summary.steps == 0 { 0.0 } else { summary.steps as f64 / seconds },
+        "mean_return": progress.mean_return(),
+        "device": progress.device,
+        "weights_sha256": summary.weights_sha256,
+        "ending": format!("{:?}", summary.ending).to_lowercase(),
+        "updates": progress.updates,
+        "episodes": progress.episodes,
+        "restarts": progress.restarts,
+        "eval_return": summary.evaluation.as_ref().map(|found| found.mean_return),
+        "best_step": progress.best.map(|best| best.step),
+        "best_score": progress.best.map(|best| best.score),
+        "bottleneck": summary.bottleneck.map(Stage::worker),
+    });
+    for (name, steps) in json!(progress.flow).as_object().into_iter().flatten() {
+        shown[format!("{name}_steps")] = steps.clone();
+    }
+    print(shown)
+}

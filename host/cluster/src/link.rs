@@ -1,0 +1,271 @@
+//! Messages on QUIC streams. A connection has two: one for control, which goes first, and one for bulk.
+//!
+//! A frame is three little-endian words, which are its encoding, its length and its message's, and then its bytes. Neither
+//! sending nor receiving can be cancelled and taken up again: after a time-out the connection is closed.
+
+use std::io::Read;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
+use crossbeam_channel::{Receiver, Sender};
+use quinn::{Connection, ConnectionError, ReadExactError, RecvStream, SendStream};
+use rkyv::util::AlignedVec;
+use sandlot_sandbox::{Error, Result};
+
+pub use tokio::runtime::Runtime;
+
+use crate::wire::{Control, VERSION, corrupt};
+
+/// The most bytes in a control message.
+pub const MAX_CONTROL: usize = 4 << 20;
+/// The code that a connection is closed with if trying again is of no use.
+pub const REFUSED: u8 = 2;
+
+const MAGIC: &[u8; 4] = b"SNDL";
+const PLAIN: u32 = 0;
+const COMPRESSED: u32 = 1;
+const SPOOLED: u32 = 2;
+/// Smaller messages are always sent as they are.
+const LARGE: usize = 32 << 10;
+
+/// Fills a message's memory, off the network's threads.
+type Filler = Box<dyn FnOnce(&mut [u8]) -> Option<()> + Send>;
+
+fn broken(error: impl std::error::Error + 'static) -> Error {
+    let cause = std::iter::successors(Some(&error as &dyn std::error::Error), |error| error.source()).last();
+    Error::new(match cause.and_then(|cause| cause.downcast_ref()) {
+        Some(ConnectionError::ApplicationClosed(close)) => String::from_utf8_lossy(&close.reason).into(),
+        _ => cause.map(ToString::to_string).unwrap_or_default(),
+    })
+}
+
+/// A message that has been received. Its memory is used again once it is dropped.
+pub struct Message(AlignedVec, Sender<AlignedVec>);
+
+impl Message {
+    /// The archive.
+    pub fn bytes(&self) -> &[u8] {
+        &self.0
+    }
+}
+
+impl AsRef<[u32]> for Message {
+    fn as_ref(&self) -> &[u32] {
+        bytemuck::try_cast_slice(&self.0[..self.0.len() / 4 * 4]).unwrap_or_default()
+    }
+}
+
+impl Drop for Message {
+    fn drop(&mut self) {
+        _ = self.1.try_send(std::mem::take(&mut self.0));
+    }
+}
+
+/// The sending half of a stream.
+pub struct Outlet {
+    stream: SendStream,
+    /// Whether large messages are compressed.
+    pub compress: bool,
+    /// What the names of their files start with, if they are spooled.
+    pub spool: Option<PathBuf>,
+    /// The bytes that it has sent or spooled.
+    pub traffic: Arc<AtomicU64>,
+    sent: u64,
+}
+
+impl Outlet {
+    /// Returns once the message is on its way.
+    pub async fn send(&mut self, message: &Arc<AlignedVec>) -> Result<()> {
+        let (large, mut packed) = (message.len() >= LARGE, Vec::new());
+        self.sent += 1;
+        let (encoding, bytes) = match &self.spool {
+            Some(prefix) if large => {
+                let (path, message) = (prefix.with_extension(self.sent.to_string()), message.clone());
+                let written =
+                    tokio::task::spawn_blocking(move || std::fs::write(path, &**message).map(|()| message.len())).await;
+                self.traffic.fetch_add(
+                    written.map_err(broken)?.map_err(|error| broken(error).during("cannot spool"))? as u64,
+                    Relaxed,
+                );
+                (SPOOLED, &[][..])
+            }
+            None if large && self.compress => {
+                let own = message.clone();
+                packed.append(
+                    &mut tokio::task::spawn_blocking(move || lz4_flex::block::compress(&own)).await.map_err(broken)?,
+                );
+                if packed.len() < message.len() { (COMPRESSED, &packed[..]) } else { (PLAIN, &message[..]) }
+            }
+            _ => (PLAIN, &message[..]),
+        };
+        let header = [encoding, bytes.len() as u32, message.len() as u32].map(u32::to_le_bytes);
+        self.traffic.fetch_add(12 + bytes.len() as u64, Relaxed);
+        self.write(header.as_flattened()).await?;
+        self.write(bytes).await
+    }
+
+    /// Sends a control message.
+    pub async fn tell(&mut self, message: &Control) -> Result<()> {
+        self.send(&Arc::new(message.encode())).await
+    }
+
+    /// Sends bytes as they are.
+    pub async fn write(&mut self, bytes: &[u8]) -> Result<()> {
+        self.stream.write_all(bytes).await.map_err(broken)
+    }
+}
+
+/// The receiving half of a stream.
+pub struct Inlet {
+    stream: RecvStream,
+    /// As the other end's [`Outlet`] has it.
+    pub spool: Option<PathBuf>,
+    /// The bytes that it has received.
+    pub traffic: Arc<AtomicU64>,
+    received: u64,
+    pool: (Sender<AlignedVec>, Receiver<AlignedVec>),
+}
+
+impl Inlet {
+    /// The next message. One that claims more bytes than `limit` then gives is refused before any memory is taken for it.
+    pub async fn receive(&mut self, limit: impl FnOnce() -> usize) -> Result<Message> {
+        let mut header = [[0; 4]; 3];
+        self.stream.read_exact(header.as_flattened_mut()).await.map_err(|error| match error {
+            ReadExactError::FinishedEarly(0) => Error::new("it has left"),
+            error => broken(error),
+        })?;
+        let ([encoding, sent, len], limit) = (header.map(u32::from_le_bytes), limit());
+        let (sent, len) = (sent as usize, len as usize);
+        if sent.max(len) > limit {
+            return Err(Error::new(format!("it sent a message of {} bytes, past the limit of {limit}", sent.max(len))));
+        }
+        self.received += 1;
+        self.traffic.fetch_add(12 + if encoding == SPOOLED { len } else { sent } as u64, Relaxed);
+        let mut message = Message(self.pool.1.try_recv().unwrap_or_default(), self.pool.0.clone());
+        message.0.clear();
+        message.0.reserve_exact(len);
+        let fill = |mut message: Message, work: Filler| async move {
+            let done = tokio::task::spawn_blocking(move || {
+                message.0.resize(len, 0);
+                work(&mut message.0).map(|()| message)
+            });
+            done.await.ok().flatten().ok_or_else(corrupt)
+        };
+        match (encoding, self.spool.as_ref().map(|prefix| prefix.with_extension(self.received.to_string()))) {
+            (PLAIN, _) if sent == len => {
+                self.read(sent, |bytes| message.0.extend_from_slice(bytes)).await.map(|()| message)
+            }
+            (COMPRESSED, _) => {
+                let mut packed = Vec::new();
+                self.read(sent, |bytes| packed.extend_from_slice(bytes)).await?;
+                fill(
+                    message,
+                    Box::new(move |room| (lz4_flex::block::decompress_into(&packed, room).ok()? == len).then_some(())),
+                )
+                .await
+            }
+            (SPOOLED, Some(path)) if sent == 0 => {
+                let load = move |room: &mut [u8]| {
+                    path.symlink_metadata().ok().filter(|found| found.is_file())?;
+                    std::fs::File::open(&path)
+                        .and_then(|mut file| file.read_exact(room))
+                        .and_then(|()| std::fs::remove_file(&path))
+                        .ok()
+                };
+                fill(message, Box::new(load)).await
+            }
+            _ => Err(corrupt()),
+        }
+    }
+
+    /// The next control message.
+    pub async fn hear(&mut self) -> Result<Control> {
+        Control::decode(self.receive(|| MAX_CONTROL).await?.bytes())
+    }
+
+    async fn read(&mut self, mut left: usize, mut take: impl FnMut(&[u8])) -> Result<()> {
+        while left > 0 {
+            let chunk = self
+                .stream
+                .read_chunk(left, true)
+                .await
+                .map_err(broken)?
+                .ok_or_else(|| Error::new("it sent a truncated message"))?;
+            left -= chunk.bytes.len();
+            take(&chunk.bytes);
+        }
+        Ok(())
+    }
+}
+
+/// Both halves of both streams.
+pub struct Link {
+    /// For [`Control`].
+    pub control: (Outlet, Inlet),
+    /// For [`Bulk`](crate::wire::Bulk).
+    pub bulk: (Outlet, Inlet),
+}
+
+impl Link {
+    fn new([control, bulk]: [(SendStream, RecvStream); 2]) -> Self {
+        _ = control.0.set_priority(1);
+        let (sent, received) = (Arc::<AtomicU64>::default(), Arc::<AtomicU64>::default());
+        let halves = |(send, receive)| {
+            let outlet = Outlet { stream: send, compress: false, spool: None, traffic: sent.clone(), sent: 0 };
+            (
+                outlet,
+                Inlet {
+                    stream: receive,
+                    spool: None,
+                    traffic: received.clone(),
+                    received: 0,
+                    pool: crossbeam_channel::bounded(2),
+                },
+            )
+        };
+        Self { control: halves(control), bulk: halves(bulk) }
+    }
+
+    /// A node's end. Each stream starts with the protocol's version.
+    pub async fn open(connection: &Connection, version: u32) -> Result<Self> {
+        let mut link =
+            Self::new([connection.open_bi().await.map_err(broken)?, connection.open_bi().await.map_err(broken)?]);
+        for outlet in [&mut link.control.0, &mut link.bulk.0] {
+            outlet.write([*MAGIC, version.to_le_bytes()].as_flattened()).await?;
+        }
+        Ok(link)
+    }
+
+    /// The leader's end. A node of another version is told so.
+    pub async fn accept(connection: &Connection) -> Result<Self> {
+        let accept = async || {
+            let ((send, mut receive), mut start) = (connection.accept_bi().await.map_err(broken)?, [[0; 4]; 2]);
+            receive.read_exact(start.as_flattened_mut()).await.map_err(broken)?;
+            if start == [*MAGIC, VERSION.to_le_bytes()] {
+                return Ok((send, receive));
+            }
+            let reason = format!(
+                "the node speaks version {} of the protocol, and the leader {VERSION}",
+                u32::from_le_bytes(start[1])
+            );
+            connection.close(REFUSED.into(), reason.as_bytes());
+            Err(Error::new(reason))
+        };
+        Ok(Self::new([accept().await?, accept().await?]))
+    }
+
+    /// Sends large bulk messages through a folder.
+    pub(crate) fn spool(&mut self, folder: &std::path::Path, leads: bool) {
+        let [own, other] = if leads { ["down", "up"] } else { ["up", "down"] };
+        (self.bulk.0.spool, self.bulk.1.spool) = (Some(folder.join(own)), Some(folder.join(other)));
+    }
+}
+
+/// The threads that move messages and keep the heartbeat, apart from those that compute.
+pub fn runtime(threads: usize) -> Result<Runtime> {
+    let built =
+        tokio::runtime::Builder::new_multi_thread().worker_threads(threads).thread_name("network").enable_all().build();
+    built.map_err(|error| Error::new(format!("cannot start a thread: {error}")))
+}

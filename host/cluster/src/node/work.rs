@@ -1,0 +1,181 @@
+//! What each role does, on the node's own thread. Each returns only to say why it has stopped.
+
+use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use sandlot_sandbox::Error;
+use sandlot_tensor::random::Key;
+use sandlot_tensor::{Collective, Command, Engine, Pass, Program, Table};
+use sandlot_train::{Episode, Evaluation, Outpost, Sampler};
+
+use super::Departure;
+use super::connect::{Event, Session};
+use crate::link::Message;
+use crate::protocol::Worker;
+use crate::wire::{ArchivedBulk, ArchivedWords, Bulk, Control, WireFragments, Words, unexpected};
+
+type Outcome<T> = Result<T, Departure>;
+
+pub(super) fn act(session: &Session, outpost: &Outpost) -> Outcome<()> {
+    let (mut worker, mut samplers, mut weights) = (Worker::new(session.briefing.incarnation), BTreeMap::new(), None);
+    let mut reported = 0;
+    // Whatever keeps this node from acting must show before it counts as ready.
+    outpost.sampler(&session.briefing.columns, 0..1).map_err(Departure::Refused)?;
+    session.tell(Control::Ready(outpost.device().into()))?;
+    let mut idle = false;
+    loop {
+        while let Some(event) = if std::mem::take(&mut idle) { Some(session.next()?) } else { session.poll()? } {
+            if let Event::Control(message) = event {
+                worker.hear(message);
+            }
+        }
+        samplers.retain(|lease, _| worker.leases.contains_key(lease));
+        weights =
+            session.newest.lock().take().filter(|(_, order)| worker.offer(*order)).map(|(own, _)| own).or(weights);
+        let (Some(order), Some(weights)) = (worker.next_order(), &weights) else {
+            idle = true;
+            continue;
+        };
+        let mut collect = || {
+            let sampler: &Sampler = match samplers.entry(order.lease) {
+                Entry::Occupied(entry) => entry.into_mut(),
+                Entry::Vacant(entry) => {
+                    let lease = &worker.leases[&order.lease];
+                    let sampler = outpost.sampler(
+                        &session.briefing.columns,
+                        lease.environments.start as usize..lease.environments.end as usize,
+                    )?;
+                    sampler.reset(lease.episode, weights.step)?;
+                    entry.insert(sampler)
+                }
+            };
+            sampler.collect_part(&outpost.team, weights, order.steps.0, order.steps.1 as usize)
+        };
+        let (episodes, restarts) =
+            (collect().map_err(Departure::Failed)?, outpost.job.sandbox.restarts.load(Ordering::Relaxed));
+        let sampler = &samplers[&order.lease];
+        let shares = Vec::from_iter((0..sampler.shares()).map(|share| sampler.fragments(share)));
+        let all = || shares.iter().flat_map(|share| share.iter());
+        let size = all().flat_map(|own| &own.tables).flat_map(columns).map(|words| 4 * words.0.len()).sum();
+        let fragments = WireFragments {
+            ticket: order.ticket,
+            weights: (worker.serial, weights.version),
+            restarts: (restarts - std::mem::replace(&mut reported, restarts)) as u32,
+            pieces: all()
+                .map(|own| (own.environments.len() as u32, own.tables.iter().map(columns).collect()))
+                .collect(),
+            episodes: episodes
+                .into_iter()
+                .map(|Episode { place, total, length, metrics }| ((place.0, place.1 as u32), total, length, metrics))
+                .collect(),
+        };
+        session.send(&Bulk::Fragments(fragments), size)?;
+    }
+}
+
+fn columns(table: &Table) -> Vec<Words<'_>> {
+    table.columns().map(|(column, _)| Words(table.words(column))).collect()
+}
+
+fn next_bulk(session: &Session) -> Outcome<Message> {
+    if let Event::Bulk(message) = session.next()? { Ok(message) } else { Err(Departure::Lost(unexpected())) }
+}
+
+pub(super) fn evaluate(session: &Session, outpost: &Outpost, stop: &AtomicBool) -> Outcome<()> {
+    let mut evaluator = outpost.evaluator().map_err(Departure::Refused)?;
+    session.tell(Control::Ready(outpost.device().into()))?;
+    loop {
+        let message = next_bulk(session)?;
+        let Ok(ArchivedBulk::Weights(sent)) = Bulk::access(message.bytes()) else {
+            return Err(Departure::Lost(unexpected()));
+        };
+        let found = evaluator
+            .run_or_restart(&sent.to_weights(), outpost.job.settings.eval.max_length, stop)
+            .map_err(Departure::Failed)?;
+        let numbers = |Evaluation { episodes, mean_return, std_return, mean_length, unfinished, metrics }| {
+            let first = [episodes as f64, mean_return, std_return, mean_length, unfinished as f64];
+            first.into_iter().chain(metrics.into_iter().map(|(_, value): (String, _)| value)).collect()
+        };
+        session.tell(Control::Evaluated(found.map(numbers)))?;
+    }
+}
+
+/// A learner's end of the all-reduce.
+struct Branch {
+    session: Arc<Session>,
+    size: usize,
+}
+
+impl Collective for Branch {
+    fn place(&self) -> (usize, usize) {
+        (self.session.rank as usize % self.size, self.size)
+    }
+
+    fn announce(&self, _: Command) -> sandlot_tensor::Result<()> {
+        Ok(())
+    }
+
+    fn combine(&self, words: &mut [u32], _: &dyn Fn(&mut [u32], &[u32])) -> sandlot_tensor::Result<()> {
+        let out_of_step = || sandlot_tensor::Error::Device("the leader is out of step".into());
+        let sent = self.session.send(&Bulk::Totals(Words(words)), 4 * words.len());
+        let message = sent.and_then(|()| next_bulk(&self.session)).map_err(|_| out_of_step())?;
+        match Bulk::access(message.bytes()) {
+            Ok(ArchivedBulk::Totals(sum)) if sum.0.len() == words.len() => {
+                words.copy_from_slice(words_of(&message, sum))
+            }
+            _ => return Err(out_of_step()),
+        }
+        Ok(())
+    }
+}
+
+fn words_of<'a>(message: &'a Message, words: &ArchivedWords) -> &'a [u32] {
+    &message.as_ref()[words.within(message.bytes())]
+}
+
+/// Its engines do whatever the leader's are told, so it needs no instance of the algorithm.
+pub(super) fn learn(session: &Arc<Session>, outpost: &Outpost) -> Outcome<()> {
+    let size = outpost.job.settings.cluster.map_or(1, |cluster| cluster.learners);
+    let engine = |trainee| outpost.engine(trainee, Arc::new(Branch { session: session.clone(), size }));
+    let mut engines =
+        (0..outpost.job.trainees.len()).map(engine).collect::<Result<Vec<_>, _>>().map_err(Departure::Refused)?;
+    session.tell(Control::Ready(outpost.device().into()))?;
+    loop {
+        // An engine fails too when the connection ends under it.
+        obey(&mut engines, &next_bulk(session)?).or_else(|error| session.check().and(Err(Departure::Failed(error))))?;
+    }
+}
+
+fn obey(engines: &mut [Engine], message: &Message) -> Result<(), Error> {
+    let command = Bulk::access(message.bytes())?;
+    let (ArchivedBulk::Run(trainee, ..) | ArchivedBulk::Write(trainee, ..) | ArchivedBulk::Upload(trainee, _)) =
+        command
+    else {
+        return Err(unexpected());
+    };
+    let engine = engines.get_mut(trainee.to_native() as usize).ok_or_else(unexpected)?;
+    match command {
+        ArchivedBulk::Run(_, program, key, shuffle) => {
+            engine.run(
+                Program(program.to_native()),
+                Pass { key: Key(key.map(|word| word.to_native())), shuffle: *shuffle, first_row: 0 },
+            )?;
+        }
+        ArchivedBulk::Write(_, offset, values) => {
+            engine.write(offset.to_native() as usize, bytemuck::cast_slice(words_of(message, values)))?
+        }
+        ArchivedBulk::Upload(_, columns) if columns.len() == engine.inputs().len() => {
+            for (column, words) in engine.inputs().to_vec().into_iter().zip(columns.iter()) {
+                let rows = engine.table_mut().values::<u8>(column);
+                rows.copy_from_slice(
+                    bytemuck::cast_slice(words_of(message, words)).get(..rows.len()).ok_or_else(unexpected)?,
+                );
+            }
+            engine.upload()?;
+        }
+        _ => return Err(unexpected()),
+    }
+    Ok(())
+}

@@ -1,0 +1,12 @@
+//! Who steps which environments, and which fragments count. Nothing here has a socket or a clock.
+//!
+//! The leader leases ranges of environments to actors, and sends orders against those leases. An order's ticket is
+//! settled once: by its fragment, or as lost when its lease ends. Actors send nothing unasked, which is the back-pressure.
+
+mod leader;
+#[cfg(test)]
+mod simulation;
+mod worker;
+
+pub use leader::{Admission, Leader, Ledger, NodeId};
+pub use worker::Worker;

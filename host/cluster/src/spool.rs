@@ -1,0 +1,59 @@
+//! A folder that both ends of a connection can reach, through which large messages go as files.
+//!
+//! In a memory file system, such as `/dev/shm`, that is shared memory. The receiver deletes a file once it has read it.
+
+use std::fs::{self, File};
+use std::io;
+use std::path::{Path, PathBuf};
+
+use sandlot_sandbox::{Error, Result};
+
+const PREFIX: &str = "sandlot-spool-";
+const LOCK: &str = "lock";
+
+/// The leader's folder, which lasts as long as it does.
+pub(crate) struct Spool {
+    path: PathBuf,
+    _lock: File,
+}
+
+/// The folder within a leader's for one connection.
+pub(crate) fn folder(parent: &Path, incarnation: u64, node: u64) -> PathBuf {
+    parent.join(format!("{PREFIX}{incarnation}/{node}"))
+}
+
+impl Spool {
+    /// Also sweeps away what leaders that have crashed left there.
+    pub fn open(parent: &Path, incarnation: u64) -> Result<Self> {
+        let open = || {
+            for entry in
+                parent.read_dir()?.flatten().filter(|entry| entry.file_name().to_string_lossy().starts_with(PREFIX))
+            {
+                if File::options().write(true).open(entry.path().join(LOCK)).is_ok_and(|lock| lock.try_lock().is_ok()) {
+                    _ = fs::remove_dir_all(entry.path());
+                }
+            }
+            let (path, mut builder) = (parent.join(format!("{PREFIX}{incarnation}")), fs::DirBuilder::new());
+            #[cfg(unix)]
+            std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
+            builder.recursive(false).create(&path)?;
+            let lock = File::create_new(path.join(LOCK))?;
+            lock.lock().map(|()| Self { path, _lock: lock })
+        };
+        open().map_err(|error: io::Error| Error::new(format!("cannot spool in {}: {error}", parent.display())))
+    }
+
+    pub fn folder(&self, node: u64) -> PathBuf {
+        self.path.join(node.to_string())
+    }
+
+    pub fn remove(&self) {
+        _ = fs::remove_dir_all(&self.path);
+    }
+}
+
+impl Drop for Spool {
+    fn drop(&mut self) {
+        self.remove();
+    }
+}

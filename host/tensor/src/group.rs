@@ -1,0 +1,223 @@
+//! Several devices, in this process and in others, that work as one.
+//!
+//! Each holds the whole table and the whole state, and takes a share of each minibatch's sequences. They meet at every
+//! reduction over the batch, so a mean divides by the real steps of all shares, and the result is that of one device.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use crate::compile::{BufferId, Plan, Setting, Step};
+use crate::engine::{Backend, Minibatch, Pass};
+use crate::error::Result;
+use crate::graph::{Graph, Program};
+use crate::op::{Fold, Op};
+use crate::shape::{Lead, Size};
+use crate::staged::Staged;
+use crate::table::{Column, Table};
+
+/// What the engine of rank 0 is told to do, which the others must do too.
+#[derive(Debug, Clone, Copy)]
+pub enum Command<'a> {
+    /// [`Engine::run`](crate::Engine::run).
+    Run(Program, Pass),
+    /// [`Engine::write`](crate::Engine::write).
+    Write(usize, &'a [f32]),
+    /// [`Engine::upload`](crate::Engine::upload), of these columns of this table.
+    Upload(&'a Table, &'a [Column]),
+}
+
+/// Joins an engine to its likes in other processes.
+pub trait Collective: Send + Sync {
+    /// Its rank, and the number of engines.
+    fn place(&self) -> (usize, usize);
+
+    /// At rank 0, passes a command on to the others.
+    fn announce(&self, command: Command) -> Result<()>;
+
+    /// Gives every engine the `words` of all, folded in the order of their ranks.
+    fn combine(&self, words: &mut [u32], fold: &dyn Fn(&mut [u32], &[u32])) -> Result<()>;
+}
+
+/// A reduction over the batch, of which each device computes a part.
+pub(crate) struct Total {
+    pub buffer: BufferId,
+    pub width: usize,
+    fold: Fold,
+}
+
+/// A back end that can stop after each phase.
+pub(crate) trait Member: Backend {
+    /// After the last phase come the assignments. Those of a plan may be queued until `flush`.
+    fn run_phase(&mut self, plan: usize, phase: usize, minibatch: Minibatch, table: &mut Table) -> Result<()>;
+    fn flush(&mut self) -> Result<()>;
+    fn read_totals(&mut self, plan: usize, totals: &[Total], take: &mut dyn FnMut(&[u32])) -> Result<()>;
+    fn write_total(&mut self, plan: usize, buffer: BufferId, words: &[u32]) -> Result<()>;
+}
+
+/// How one plan is shared. The members' plans differ in their sizes alone.
+struct Sharing {
+    /// The sequences in a minibatch, and this process's share of them.
+    sequences: usize,
+    own: Range<usize>,
+    /// For each phase: whether it is batched, and its totals.
+    phases: Vec<(bool, Vec<Total>)>,
+    writes: Vec<Column>,
+}
+
+pub(crate) struct Group {
+    members: Vec<Box<dyn Member>>,
+    collective: Option<Arc<dyn Collective>>,
+    plans: Vec<Sharing>,
+    merged: Vec<u32>,
+}
+
+/// With fewer sequences than there are takers, each does them all.
+fn share(all: &Range<usize>, (taker, takers): (usize, usize)) -> Range<usize> {
+    let edge = |taker: usize| all.start + all.len() * taker / takers;
+    if all.len() < takers { all.clone() } else { edge(taker)..edge(taker + 1) }
+}
+
+impl Group {
+    /// `whole` are the plans of one device, for these programs and settings. `open` makes each of `count` members.
+    pub fn new(
+        graph: &Graph,
+        wanted: &[(Program, Setting)],
+        whole: &[Plan],
+        (count, collective): (usize, Option<Arc<dyn Collective>>),
+        open: impl Fn(usize, Vec<Plan>) -> Result<Box<dyn Member>>,
+    ) -> Result<Self> {
+        let place = collective.as_ref().map_or((0, 1), |collective| collective.place());
+        let member = |index: usize| {
+            let plan = |&(program, setting): &(Program, Setting)| {
+                let batch = share(&share(&(0..setting.size.batch), place), (index, count)).len();
+                Plan::new(graph, program, Setting { size: Size { batch, ..setting.size }, ..setting })
+            };
+            open(index, wanted.iter().map(plan).collect::<Result<_>>()?)
+        };
+        let sharing = |(&(program, _), plan): (&(Program, Setting), &Plan)| {
+            let totals = |steps: &[Step]| steps.iter().filter_map(|step| total(plan, step)).collect();
+            let phases = plan.phases.iter().map(|phase| (phase.batched, totals(&phase.steps))).collect();
+            let (sequences, writes) = (plan.size.batch, graph.writes(program)?.collect());
+            Ok(Sharing { sequences, own: share(&(0..sequences), place), phases, writes })
+        };
+        Ok(Self {
+            members: (0..count).map(member).collect::<Result<_>>()?,
+            plans: wanted.iter().zip(whole).map(sharing).collect::<Result<_>>()?,
+            collective,
+            merged: Vec::new(),
+        })
+    }
+
+    /// Gives every member a phase's totals over all shares, which are combined in order.
+    fn meet(&mut self, plan: usize, phase: usize) -> Result<()> {
+        let (Sharing { sequences, own, phases, .. }, merged) = (&self.plans[plan], &mut self.merged);
+        let totals = &phases[phase].1;
+        let folds = || totals.iter().flat_map(|total| std::iter::repeat_n(total.fold, total.width));
+        let add = |sum: &mut u32, word: u32, fold: Fold| {
+            *sum = fold.binary().apply(f32::from_bits(*sum), f32::from_bits(word)).to_bits()
+        };
+        merged.clear();
+        merged.extend(folds().map(|fold| fold.neutral().to_bits()));
+        self.members.iter_mut().try_for_each(|member| member.flush())?;
+        let distinct = if own.len() < self.members.len() { 1 } else { self.members.len() };
+        for member in &mut self.members[..distinct] {
+            let mut sums = merged.iter_mut().zip(folds());
+            member.read_totals(plan, totals, &mut |words| {
+                words.iter().zip(&mut sums).for_each(|(&word, (sum, fold))| add(sum, word, fold))
+            })?;
+        }
+        if let Some(collective) = self.collective.as_ref().filter(|_| own.len() < *sequences) {
+            collective.combine(merged, &|sums, words| {
+                sums.iter_mut().zip(words).zip(folds()).for_each(|((sum, &word), fold)| add(sum, word, fold))
+            })?;
+        }
+        for member in &mut self.members {
+            let mut start = 0;
+            for total in totals {
+                member.write_total(plan, total.buffer, &merged[start..][..total.width])?;
+                start += total.width;
+            }
+        }
+        Ok(())
+    }
+
+    /// Gives every member the rows of a column that the others wrote. Those that it did not write are zeros.
+    fn gather(&mut self, table: &mut Table, column: Column) -> Result<()> {
+        let join = |merged: &mut [u32], words: &[u32]| {
+            merged.iter_mut().zip(words).for_each(|(merged, word)| *merged = (*word).max(*merged))
+        };
+        self.merged.clear();
+        self.merged.resize(table.words(column).len(), 0);
+        for member in &mut self.members {
+            member.download(table, &[column])?;
+            join(&mut self.merged, table.words(column));
+        }
+        self.collective.iter().try_for_each(|collective| collective.combine(&mut self.merged, &join))?;
+        table.words_mut(column).copy_from_slice(&self.merged);
+        self.upload(table, &[column])
+    }
+}
+
+fn total(plan: &Plan, step: &Step) -> Option<Total> {
+    let Step::Single { op, args, out } = step else { return None };
+    let fold = if let Op::Total(fold) = op { *fold } else { Fold::Sum };
+    let over_rows = op.is_total() && plan.buffers[args[0]].lead != Lead::None;
+    over_rows.then_some(Total { buffer: *out, width: plan.buffers[*out].width, fold })
+}
+
+impl Backend for Group {
+    fn run(&mut self, plan: usize, minibatch: Minibatch, table: &mut Table) -> Result<()> {
+        let (count, phases) = (self.members.len(), self.plans[plan].phases.len());
+        if minibatch.first_unit == 0 {
+            let writes = &self.plans[plan].writes;
+            writes.iter().for_each(|&column| table.words_mut(column).fill(0));
+            self.members.iter_mut().try_for_each(|member| member.upload(table, writes))?;
+        }
+        for phase in 0..=phases {
+            let (own, found) = (&self.plans[plan].own, self.plans[plan].phases.get(phase));
+            for (index, member) in self.members.iter_mut().enumerate() {
+                // What is not batched must draw the same random numbers everywhere.
+                let first = if let Some((true, _)) = found { share(own, (index, count)).start } else { 0 };
+                member.run_phase(
+                    plan,
+                    phase,
+                    Minibatch { first_unit: minibatch.first_unit + first as u32, ..minibatch },
+                    table,
+                )?;
+            }
+            if found.is_some_and(|(_, totals)| !totals.is_empty()) {
+                self.meet(plan, phase)?;
+            }
+        }
+        if minibatch.first_unit + self.plans[plan].sequences as u32 == minibatch.units {
+            (0..self.plans[plan].writes.len())
+                .try_for_each(|index| self.gather(table, self.plans[plan].writes[index]))?;
+        }
+        Ok(())
+    }
+
+    fn read(&mut self, ranges: &[Range<usize>], values: &mut Vec<f32>) -> Result<()> {
+        self.members.iter_mut().try_for_each(|member| member.flush())?;
+        self.members[0].read(ranges, values)
+    }
+
+    fn write(&mut self, offset: usize, values: &[f32]) -> Result<()> {
+        self.members.iter_mut().try_for_each(|member| member.write(offset, values))
+    }
+
+    fn upload(&mut self, table: &Table, columns: &[Column]) -> Result<()> {
+        self.members.iter_mut().try_for_each(|member| member.upload(table, columns))
+    }
+
+    fn load(&mut self, staged: &Staged, table: &mut Table) -> Result<()> {
+        self.members.iter_mut().try_for_each(|member| member.load(staged, table))
+    }
+
+    fn download(&mut self, table: &mut Table, columns: &[Column]) -> Result<()> {
+        self.members[0].download(table, columns)
+    }
+
+    fn dispatches(&self, plan: usize) -> usize {
+        self.members[0].dispatches(plan)
+    }
+}

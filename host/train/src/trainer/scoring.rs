@@ -1,0 +1,78 @@
+//! A session's evaluations, here or on another node, and the search for the best checkpoint.
+
+use crossbeam_channel::{Receiver, TryRecvError};
+use sandlot_sandbox::Result;
+
+use super::session::Session;
+use super::{Trainer, rows};
+use crate::checkpoint::{Best, Checkpoint};
+use crate::evaluator::Evaluation;
+use crate::weights::Weights;
+
+/// An evaluation that another node makes while training goes on.
+pub(super) struct Pending {
+    weights: Weights,
+    result: Receiver<Evaluation>,
+    /// It is written only if it turns out to be the best.
+    checkpoint: Checkpoint,
+}
+
+impl Session<'_> {
+    /// Takes in a pending evaluation, and starts one if it is `due`. Returns whether there is a new best score.
+    pub fn evaluate(&mut self, due: bool) -> Result<bool> {
+        let earlier = self.take_pending(due)?;
+        if !due || self.trainer.evaluator.is_none() {
+            return Ok(earlier);
+        }
+        let (weights, last) =
+            (self.trainer.weights(), self.trainer.progress.step >= self.trainer.job.settings.run.steps);
+        let found = match self.trainer.sampler.remote.as_ref().and_then(|remote| remote.evaluate(&weights)) {
+            Some(result) if !last => {
+                (self.trainer.progress.seconds, self.trainer.progress.metrics_bytes) = (self.seconds(), self.log.len());
+                self.pending = Some(Pending { weights, result, checkpoint: self.trainer.checkpoint(false)? });
+                return Ok(earlier);
+            }
+            result => result.and_then(|result| result.recv().ok()),
+        };
+        Ok(self.score(found, &weights)? || earlier)
+    }
+
+    fn take_pending(&mut self, wait: bool) -> Result<bool> {
+        let Some(Pending { result, .. }) = &self.pending else { return Ok(false) };
+        let found = match result.try_recv() {
+            Err(TryRecvError::Empty) if !wait => return Ok(false),
+            heard => heard.or_else(|_| result.recv()).ok(),
+        };
+        let Some(Pending { weights, mut checkpoint, .. }) = self.pending.take() else { return Ok(false) };
+        let best = self.score(found, &weights)?;
+        if best {
+            checkpoint.progress.best = self.trainer.progress.best;
+            self.writer.submit(checkpoint)?;
+        }
+        Ok(best)
+    }
+
+    /// Logs an evaluation of some weights, which is made here if no other node has made it.
+    fn score(&mut self, found: Option<Evaluation>, weights: &Weights) -> Result<bool> {
+        let Trainer { job, evaluator: Some(evaluator), .. } = self.trainer else { return Ok(false) };
+        let (settings, step) = (job.settings.eval.clone(), weights.step);
+        let Some(found) = found.map_or_else(
+            || evaluator.run_or_restart(weights, settings.max_length, self.stop),
+            |found| Ok(Some(found)),
+        )?
+        else {
+            // An earlier one would pass for these weights'.
+            self.evaluation = None;
+            return Ok(false);
+        };
+        self.log.write(rows::evaluation(&found, step, self.seconds()))?;
+
+        let progress = &mut self.trainer.progress;
+        progress.score = Some(found.score(&settings.metric)).filter(|score| score.is_finite());
+        let better =
+            progress.score.filter(|&score| progress.best.is_none_or(|best| !settings.goal.reaches(best.score, score)));
+        progress.best = better.map(|score| Best { step, score }).or(progress.best);
+        self.evaluation = Some(found);
+        Ok(better.is_some())
+    }
+}
