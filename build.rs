@@ -78,8 +78,9 @@ fn list_files(path: &Path, name: &str, files: &mut Vec<(String, PathBuf)>) -> Re
         files.push((name.into(), path.into()));
         return Ok(());
     }
-    for (_, entry) in
-        entries(path)?.into_iter().filter(|(stem, _)| !["__pycache__", "node_modules", "target"].contains(&&**stem))
+    for (_, entry) in entries(path)?
+        .into_iter()
+        .filter(|(stem, _)| !["__pycache__", "node_modules", "target", "gymnasium"].contains(&&**stem))
     {
         list_files(&entry, &format!("{name}/{}", entry.file_name().unwrap_or_default().display()), files)?;
     }

@@ -16,6 +16,7 @@ const WORLD: &str = "
         export network-policy;
         export scripted-policy;
         export live;
+        export render;
         /* more */
     }";
 

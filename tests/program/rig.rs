@@ -15,7 +15,7 @@ use tempfile::TempDir;
 pub const SMALL: &str = "--device cpu --set run.envs=8 --set algorithm.rollout=8 --set algorithm.epochs=2 \
     --set algorithm.minibatch=24 --set policy.hidden=[8] --set eval.episodes=3";
 
-fn cache() -> PathBuf {
+pub fn cache() -> PathBuf {
     Path::new(env!("CARGO_TARGET_TMPDIR")).join("cache")
 }
 
@@ -24,6 +24,16 @@ fn expand(word: &str) -> String {
     let (key, value) = word.rsplit_once('=').map_or((String::new(), word), |(key, value)| (format!("{key}="), value));
     let name = value.strip_prefix("file:").or(Some(value).filter(|value| value.starts_with("probe-")));
     name.map_or(word.into(), |name| format!("{key}{}/{name}.wasm", env!("SANDLOT_COMPONENTS")))
+}
+
+/// The whole path of a file in the repository.
+pub fn source(path: &str) -> String {
+    format!("{}/{path}", env!("CARGO_MANIFEST_DIR"))
+}
+
+/// Whether a process is there, and no zombie.
+pub fn is_running(pid: i32) -> bool {
+    fs::read_to_string(format!("/proc/{pid}/stat")).is_ok_and(|stat| !stat.contains(") Z"))
 }
 
 /// A `--set` for each word.
@@ -92,7 +102,7 @@ impl Desk {
         let mut words = wrapper.iter().copied().chain([env!("CARGO_BIN_EXE_sandlot")]);
         let mut command = Command::new(words.next().unwrap());
         command.args(words).args(line.split_whitespace().map(expand));
-        command.current_dir(self.0.path()).env("SANDLOT_CACHE_DIR", cache());
+        command.current_dir(self.0.path()).env("SANDLOT_CACHE_DIR", cache()).env("PYTHONDONTWRITEBYTECODE", "1");
         command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
         command
     }

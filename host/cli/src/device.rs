@@ -64,7 +64,7 @@ pub fn open(settings: &RunSettings, local_rank: usize) -> Result<Hardware> {
     };
     let actors = parse(&settings.actor_device, ACTORS)?.into_iter().flatten().next().map(|index| open(index, ACTORS));
 
-    let threads = if settings.threads == 0 { cores() } else { settings.threads };
+    let threads = threads(settings);
     let (numbers, mut names): (Vec<_>, Vec<_>) =
         learner.iter().map(|(index, gpu)| (index.to_string(), &*gpu.info.name)).unzip();
     names.dedup();
@@ -86,6 +86,10 @@ fn granted(local_rank: usize) -> Result<Option<usize>> {
         about.lines().find_map(|line| Some(line.strip_prefix("GPU UUID:")?.trim().to_owned()))
     };
     granted_adapter(&cards, std::env::var("CUDA_VISIBLE_DEVICES").ok().as_deref(), local_rank, &uuid_of)
+}
+
+pub fn threads(settings: &RunSettings) -> usize {
+    if settings.threads == 0 { cores() } else { settings.threads }
 }
 
 pub fn cores() -> usize {

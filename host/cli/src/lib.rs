@@ -6,14 +6,16 @@ mod check;
 mod commands;
 mod config;
 mod console;
+mod csv;
 mod device;
 mod launch;
 mod progress;
 mod registry;
 mod run;
+mod servers;
 mod signals;
 mod summary;
-mod values;
+mod tasks;
 
 use std::process::ExitCode;
 

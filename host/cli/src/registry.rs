@@ -6,10 +6,10 @@ use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use sandlot_sandbox::{Error, Limits, Plugin, Result, Runtime, Sandbox, same_name};
+use sandlot_sandbox::{Error, Limits, Plugin, Result, Runtime, Sandbox, same_name, servers};
 use sandlot_train::read_file;
 
-use crate::config::trust::Allowed;
+use crate::config::trust::{Allowed, Programs};
 use crate::console::did_you_mean;
 
 /// What the binary embeds, by name.
@@ -44,10 +44,11 @@ pub struct Registry {
     /// The folders that are searched after the built-ins.
     pub(crate) search_path: Vec<PathBuf>,
     pub(crate) allowed: Allowed,
+    pub(crate) programs: Programs,
     pub(crate) debug_numerics: bool,
     /// Where things that can be made again are kept.
     pub(crate) cache: Option<PathBuf>,
-    runtime: Arc<Runtime>,
+    pub(crate) runtime: Arc<Runtime>,
     loaded: RefCell<HashMap<PathBuf, Arc<Plugin>>>,
     /// The hidden files that have been warned of.
     clashes: RefCell<HashSet<PathBuf>>,
@@ -62,6 +63,7 @@ impl Registry {
             builtins: *builtins,
             search_path,
             allowed,
+            programs: Programs::Own,
             debug_numerics,
             runtime: Runtime::new(compiled)?,
             cache,
@@ -95,7 +97,8 @@ impl Registry {
     /// The file that a name means, unless it is a built-in's. Warns of those that it hides.
     pub(crate) fn find_installed(&self, name: &str) -> Option<PathBuf> {
         let mut paths = self.installed().into_iter().filter(|(known, _)| same_name(known, name)).map(|(_, path)| path);
-        let first = if self.builtins.plugin(name).is_some() { None } else { paths.next() };
+        let first =
+            if self.builtins.plugin(name).is_some() || servers::plugin(name).is_some() { None } else { paths.next() };
         let winner = first.as_ref().map_or("the built-in".into(), |path| path.display().to_string());
         for hidden in paths.filter(|hidden| self.clashes.borrow_mut().insert(hidden.clone())) {
             tracing::warn!("two plugins are named `{name}`: {winner} is used, and not {}", hidden.display());
@@ -109,12 +112,16 @@ impl Registry {
             .plugins
             .iter()
             .map(|(name, _)| (*name).into())
+            .chain(servers::NAMES.map(String::from))
             .chain(self.installed().into_iter().map(|(name, _)| name))
             .collect()
     }
 
     /// A built-in or an installed plugin by its name, or a file by its path from `folder`.
     pub(crate) fn plugin(&self, sandbox: &Sandbox, name: &str, folder: &Path) -> Result<Arc<Plugin>> {
+        if let Some(program) = servers::plugin(name) {
+            return Ok(program);
+        }
         let (builtin, path) =
             (self.builtins.plugin(name), self.find_installed(name).unwrap_or_else(|| folder.join(name)));
         let source = builtin.map_or_else(|| Path::new(".").join(&path), |(name, _)| name.into());

@@ -16,7 +16,7 @@ use crate::console::brief;
 use crate::progress::Meter;
 use crate::signals::Signals;
 use crate::summary::{describe, report};
-use crate::{Exit, Outcome, device};
+use crate::{Exit, Outcome, device, servers};
 
 /// How to lead a cluster.
 #[derive(Clone)]
@@ -148,7 +148,11 @@ impl Run {
             hub.gather(Resolved(&self.job, Spelling::Stored).to_string(), &signals.stop)?;
         }
         let mut meter = Meter::start(self.first, self.job.settings.run.steps);
-        self.trainer.run(folder, &signals.stop, &mut |progress| meter.show(progress))
+        let mut train = || self.trainer.run(folder, &signals.stop, &mut |progress| meter.show(progress));
+        match self.job.choices().any(|choice| choice.plugin.is_program()) {
+            true => servers::publish(&self.job.sandbox.runtime.roster, folder.path(), train),
+            false => train(),
+        }
     }
 
     /// The update that a learner was lost in is half made, so all start again from the last checkpoint.

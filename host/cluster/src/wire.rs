@@ -39,6 +39,8 @@ pub struct Briefing {
     pub config: String,
     /// The hash of each plugin.
     pub plugins: Vec<String>,
+    /// A digest of the environment's spec, which an outside program may give otherwise on each node.
+    pub spec: u64,
     /// For each trainee, the columns of a fragment.
     pub columns: Vec<Vec<String>>,
     /// How long the leader may be silent.
@@ -98,6 +100,8 @@ pub enum Control {
     Evaluated(Option<Vec<f64>>),
     /// Sent at least once a second.
     Heartbeat,
+    /// In place of that, on a node that has servers: their status, as JSON.
+    Servers(String),
     /// For the leader's log.
     Warning(String),
     /// A node has given up. If it was at work, so does the run.
@@ -234,6 +238,10 @@ impl ArchivedWireWeights<'_> {
             current,
         }
     }
+}
+
+pub(crate) fn spec_digest(job: &sandlot_train::Job) -> u64 {
+    sandlot_tensor::random::Key::new(0).named(&job.env.spec.json.to_string()).bits()
 }
 
 pub(crate) fn corrupt() -> Error {

@@ -77,7 +77,7 @@ impl Choice {
         let plugin = &self.plugin;
         let folder = sandbox.folders.of(plugin.description.kind);
         let instance =
-            Instance::new(sandbox, &plugin.component, &plugin.description.name, plugin.title(), key, folder)?;
+            Instance::new(sandbox, plugin.component()?, &plugin.description.name, plugin.title(), key, folder)?;
         Ok(Instance { section: self.section.clone(), ..instance })
     }
 }

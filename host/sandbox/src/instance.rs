@@ -217,7 +217,7 @@ fn explain(error: &wasmtime::Error) -> Error {
 macro_rules! exported {
     ($instance:expr, $plugin:expr, $interface:ident) => {{
         let instance: &mut $crate::instance::Instance = $instance;
-        $crate::bindings::guest::$interface::GuestIndices::new(&$plugin.component)
+        $crate::bindings::guest::$interface::GuestIndices::new($plugin.component()?)
             .and_then(|indices| indices.load(&mut instance.store, &instance.exports))
             .map_err(|error| instance.blame(&format!("its exports do not match the contract: {error:#}")))
     }};

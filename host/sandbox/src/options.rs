@@ -30,6 +30,12 @@ pub enum OptionType {
     Strings,
     /// A table that names a policy and holds its options.
     Network,
+    /// Any table, passed on as it is. Only the host's own options can be one.
+    #[serde(skip_deserializing)]
+    Table,
+    /// Likewise, a list of tables.
+    #[serde(skip_deserializing)]
+    Tables,
 }
 
 /// One option.
@@ -93,6 +99,8 @@ impl OptionSpec {
             OptionType::Floats => "a list of numbers",
             OptionType::Strings => "a list of texts",
             OptionType::Network => "a table with a `plugin`",
+            OptionType::Table => "a table",
+            OptionType::Tables => "a list of tables",
         };
         // A bound that is only its integer type's says nothing until it is passed.
         let told = |bound: Option<f64>| bound.filter(|bound| bound.abs() < f64::from(i32::MAX));
@@ -113,6 +121,7 @@ impl OptionSpec {
             (OptionType::Ints, Value::Array(items)) => each(items, OptionType::Int),
             (OptionType::Floats, Value::Array(items)) => each(items, OptionType::Float),
             (OptionType::Strings, Value::Array(items)) => each(items, OptionType::String),
+            (OptionType::Tables, Value::Array(items)) => each(items, OptionType::Table),
             (OptionType::Float, Value::Array(points)) if self.live => self.check_schedule(points),
             (kind, _) => self.check_one(kind, value),
         }
@@ -121,7 +130,7 @@ impl OptionSpec {
     fn check_one(&self, kind: OptionType, value: &Value) -> Result<Value, String> {
         let wrong = || format!("takes {}, not {value}", self.expects());
         let plain = match (kind, value) {
-            (OptionType::Bool, Value::Bool(_)) => value.clone(),
+            (OptionType::Bool, Value::Bool(_)) | (OptionType::Table, Value::Object(_)) => value.clone(),
             (OptionType::Float, Value::Number(number)) => json!(number.as_f64()),
             (OptionType::Int, _) => json!(whole(value).ok_or_else(wrong)?),
             (OptionType::String | OptionType::Network, Value::String(_)) if self.choices.is_empty() => value.clone(),

@@ -19,7 +19,7 @@ const WINDOW: Duration = Duration::from_secs(10);
 pub(crate) struct Budget(Mutex<Option<(Instant, u64)>>);
 
 impl Budget {
-    fn print(&self, plugin: &str, line: &[u8], limit: u64) {
+    pub fn print(&self, plugin: &str, line: &[u8], limit: u64) {
         let mut window = self.0.lock();
         let (_, lines) = match &mut *window {
             Some(window) if window.0.elapsed() < WINDOW => window,

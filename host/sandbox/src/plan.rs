@@ -22,6 +22,17 @@ pub enum Data {
     Replay(ReplayPlan),
     /// Batches of fragments, which actors go on collecting while the learner learns.
     Fragments(FragmentPlan),
+    /// One whole episode for each of the job's environments, all played with the current weights.
+    Episodes(EpisodePlan),
+}
+
+/// The whole episodes that an algorithm wants.
+#[derive(Debug, Clone, Copy, PartialEq, Deserialize)]
+pub struct EpisodePlan {
+    /// The steps after which one is cut short. Shorter ones are padded.
+    pub steps: usize,
+    /// How many in a row have the same task and seed.
+    pub rollouts: usize,
 }
 
 /// The batches that an asynchronous algorithm wants. A fragment is consecutive steps of one environment.
@@ -73,6 +84,7 @@ impl Data {
     pub fn steps(self) -> usize {
         let (Self::Rollout { steps }
         | Self::Replay(ReplayPlan { steps, .. })
+        | Self::Episodes(EpisodePlan { steps, .. })
         | Self::Fragments(FragmentPlan { steps, .. })) = self;
         steps
     }
@@ -80,7 +92,7 @@ impl Data {
     /// The time and the batch of the learner's table, in a job with this many environments.
     pub fn table(self, envs: usize) -> (usize, usize) {
         match self {
-            Self::Rollout { steps } => (steps, envs),
+            Self::Rollout { steps } | Self::Episodes(EpisodePlan { steps, .. }) => (steps, envs),
             Self::Replay(plan) => (plan.window, plan.batch),
             Self::Fragments(plan) => (plan.steps, plan.batch),
         }
@@ -93,6 +105,16 @@ impl Data {
             matches!(self, Self::Fragments(_)) == algorithm.can("asynchronous"),
             "a plan of `fragments` and the ability `asynchronous` go together"
         );
+        ensure!(
+            matches!(self, Self::Episodes(_)) == algorithm.can("episodes"),
+            "a plan of `episodes` and the ability `episodes` go together"
+        );
+        if let Self::Episodes(plan) = self {
+            ensure!(
+                plan.rollouts > 0 && !recording.spec.in_game,
+                "whole episodes need one agent, and at least one rollout"
+            );
+        }
         if let Self::Fragments(FragmentPlan {
             batch,
             buffer,

@@ -23,7 +23,8 @@ pub struct Plugin {
     pub wasm: Cow<'static, [u8]>,
     /// The component's SHA-256, in hexadecimal.
     pub hash: String,
-    pub(crate) component: InstancePre<Host>,
+    /// Absent if it is an outside program.
+    component: Option<InstancePre<Host>>,
 }
 
 impl Plugin {
@@ -65,7 +66,7 @@ impl Plugin {
             guest::plugin::GuestIndices::new(&component)?.load(&mut *store, &exports)?.call_describe(store)
         })?;
         let description = Description::parse(&json).map_err(|problem| instance.blame(&problem))?;
-        let plugin = Self { description, source: source.into(), wasm, hash, component };
+        let plugin = Self { description, source: source.into(), wasm, hash, component: Some(component) };
 
         let Description { kind, options, .. } = &plugin.description;
         let follows = *kind == Kind::Environment && options.iter().any(|option| option.live);
@@ -77,6 +78,21 @@ impl Plugin {
         }
     }
 
+    /// One that stands for an outside program.
+    pub(crate) fn of_program(description: Description) -> Arc<Self> {
+        let (source, hash) = (description.name.clone(), hex::encode(Sha256::digest(&description.name)));
+        Arc::new(Self { description, source, wasm: Cow::Borrowed(&[]), hash, component: None })
+    }
+
+    /// Whether it runs outside the sandbox, as a [server](crate::servers).
+    pub fn is_program(&self) -> bool {
+        self.component.is_none()
+    }
+
+    pub(crate) fn component(&self) -> Result<&InstancePre<Host>> {
+        self.component.as_ref().ok_or_else(|| Error::new(format!("{} is no component", self.title())))
+    }
+
     /// How messages name it, such as "environment `cartpole`".
     pub fn title(&self) -> String {
         format!("{} `{}`", self.description.kind, self.description.name)
@@ -84,12 +100,12 @@ impl Plugin {
 
     /// Whether it exports this interface of the package.
     pub fn exports(&self, name: &str) -> bool {
-        self.component.component().get_export_index(None, interface(name)).is_some()
+        self.component.as_ref().is_some_and(|own| own.component().get_export_index(None, interface(name)).is_some())
     }
 
     /// The names of the interfaces that it imports.
     pub fn imports(&self) -> Vec<String> {
-        let component = self.component.component();
+        let Some(component) = self.component.as_ref().map(InstancePre::component) else { return Vec::new() };
         component.component_type().imports(component.engine()).map(|(name, _)| name.into()).collect()
     }
 }

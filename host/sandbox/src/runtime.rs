@@ -29,6 +29,8 @@ pub struct Runtime {
     pub(crate) linker: Linker<Host>,
     pub(crate) cache: Cache,
     pub(crate) output: Arc<Budget>,
+    /// The outside programs that are running.
+    pub roster: Arc<crate::servers::Roster>,
     /// The bytes in the memories of all instances.
     pub(crate) memory: AtomicUsize,
     ticks: Arc<AtomicU64>,
@@ -64,7 +66,16 @@ impl Runtime {
             }
         })?;
         let cache = Cache::open(cache);
-        Ok(Arc::new(Self { engine, linker, cache, output: Arc::default(), memory: 0.into(), ticks, _alive: alive }))
+        Ok(Arc::new(Self {
+            roster: Arc::default(),
+            engine,
+            linker,
+            cache,
+            output: Arc::default(),
+            memory: 0.into(),
+            ticks,
+            _alive: alive,
+        }))
     }
 
     pub(crate) fn now(&self) -> u64 {

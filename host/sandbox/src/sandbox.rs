@@ -125,12 +125,14 @@ pub struct Sandbox {
     pub logs: Arc<OnceLock<CallLogs>>,
     /// The restarts of environments so far.
     pub restarts: Arc<AtomicU64>,
+    /// What its servers are for, as their status puts it.
+    pub purpose: &'static str,
 }
 
 impl Sandbox {
     /// With no folders.
     pub fn new(runtime: Arc<Runtime>, limits: Limits) -> Self {
         let (folders, debug_numerics, logs, restarts) = Default::default();
-        Self { runtime, limits, folders, debug_numerics, logs, restarts }
+        Self { runtime, limits, folders, debug_numerics, logs, restarts, purpose: "train" }
     }
 }

@@ -6,6 +6,7 @@ use sandlot_tensor::Dtype;
 use serde::Deserialize;
 
 use crate::error::ensure;
+use crate::options::check_names;
 
 /// Programs hold whole numbers as `f32`, which is exact up to this.
 const MAX_WIDTH: usize = 1 << 24;
@@ -160,6 +161,9 @@ pub struct Part {
     /// For an observation: whether it is hidden from whatever chooses actions.
     #[serde(default)]
     pub critic_only: bool,
+    /// For a box that is observed: a name for each entry of its last axis.
+    #[serde(default)]
+    pub features: Vec<String>,
     /// [`Space::bounds`], where values must keep to them: everywhere but in a box that is observed.
     #[serde(skip)]
     limits: Vec<(f64, f64)>,
@@ -168,14 +172,23 @@ pub struct Part {
 impl Part {
     /// Checks a part of an `observation` or an `action`, and works out its limits.
     pub(crate) fn settle(&mut self, what: &str) -> Result<(), String> {
-        let Self { name, space, masked, limits, .. } = self;
+        let Self { name, space, masked, limits, features, .. } = self;
         space.check().map_err(|problem| format!("the {what} `{name}` {problem}"))?;
         let boxed = matches!(space, Space::Box { .. });
         ensure!(!*masked || what == "action" && !boxed, "the {what} `{name}` cannot have a mask");
+        check_names("feature", features.iter())?;
+        let fits =
+            what == "observation" && boxed && matches!(space.dims()[..], [last] | [_, last] if last == features.len());
+        ensure!(features.is_empty() || fits, "the {what} `{name}` has no axis for its {} features", features.len());
         if what == "action" || !boxed {
             *limits = space.bounds();
         }
         Ok(())
+    }
+
+    /// Whether it is a set of candidates: rows of named features.
+    pub fn is_candidates(&self) -> bool {
+        !self.features.is_empty() && self.space.dims().len() == 2
     }
 
     /// The numbers in one value.

@@ -6,11 +6,12 @@ use std::sync::Arc;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use crate::corpus::Corpus;
 use crate::description::parse_document;
 use crate::error::ensure;
 use crate::options::check_names;
 use crate::results::Preprocess;
-use crate::space::Part;
+use crate::space::{Part, Space};
 
 const MAX_AGENTS: usize = 4096;
 
@@ -30,6 +31,9 @@ pub struct Spec {
     pub time_limit: Option<u64>,
     /// The most slots in one instance.
     pub max_slots: Option<usize>,
+    /// Its tasks.
+    #[serde(flatten)]
+    pub corpus: Corpus,
     /// The whole spec, for other plugins.
     #[serde(skip)]
     pub json: Value,
@@ -79,7 +83,9 @@ impl Spec {
         ensure!(spec.max_slots != Some(0), "its spec allows no slots");
         spec.groups =
             spec.json["groups"].as_array().into_iter().flatten().map(Group::parse).collect::<Result<_, _>>()?;
+        spec.corpus.settle(&spec.metrics)?;
         if spec.is_game() {
+            ensure!(!spec.has_tasks(), "a game cannot have tasks");
             check_names("group", spec.groups.iter().map(|group| &group.name))?;
             ensure!(spec.observation.is_empty() && spec.action.is_empty(), "its spec has spaces outside its groups");
             let agents: usize = spec.groups.iter().map(|group| group.teams.len()).sum();
@@ -92,12 +98,27 @@ impl Spec {
             check_names(what, parts.iter().map(|part| &part.name))?;
             parts.iter_mut().try_for_each(|part| part.settle(what))?;
         }
+        if let Some(set) = spec.observation.iter().find(|part| part.is_candidates()) {
+            let n = set.space.dims()[0] + 1;
+            let picks = matches!(&spec.action[..], [part] if part.masked && part.space == Space::Discrete { n });
+            ensure!(picks, "with the candidates `{}`, the action must be one masked choice of {n}", set.name);
+        }
         Ok(spec)
     }
 
     /// Whether it has groups of agents.
     pub fn is_game(&self) -> bool {
         !self.groups.is_empty()
+    }
+
+    /// Whether it lists tasks.
+    pub fn has_tasks(&self) -> bool {
+        !self.corpus.tasks.is_empty()
+    }
+
+    /// Whether an action is a pick among candidates.
+    pub fn has_candidates(&self) -> bool {
+        self.observation.iter().any(Part::is_candidates)
     }
 
     /// Its groups. An environment that is no game has one, of one agent.
@@ -135,6 +156,7 @@ impl Spec {
 pub fn describe_need(ability: &str) -> String {
     match ability {
         "recurrent" => "recurrent policies".into(),
+        "episodes" => "whole episodes".into(),
         "masks" => "masked actions".into(),
         "agents" => "several agents".into(),
         _ => format!("{ability} actions"),

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use sandlot_sandbox::{Results, Spec};
+use sandlot_sandbox::{Corpus, Fate, Results, Spec};
 
 /// How many of the last returns are remembered.
 pub(crate) const RECENT: usize = 100;
@@ -70,6 +70,10 @@ pub(crate) struct Episodes {
     pub count: u64,
     pub total: f64,
     pub length: f64,
+    /// Those that are left out of all the above, since their tasks were invalid.
+    pub invalid: u64,
+    /// The steps of them all.
+    pub steps: u64,
     /// The last [`RECENT`] returns.
     pub recent: VecDeque<f64>,
     /// The sum and the count of the values that each metric was given.
@@ -77,7 +81,12 @@ pub(crate) struct Episodes {
 }
 
 impl Episodes {
-    pub fn add(&mut self, episode: &Episode) {
+    pub fn add(&mut self, episode: &Episode, corpus: &Corpus) {
+        self.steps = self.steps.saturating_add(episode.length);
+        if corpus.fate(&episode.metrics) == Fate::Invalid {
+            self.invalid += 1;
+            return;
+        }
         let sample = |&value: &f32| if value.is_nan() { (0.0, 0.0) } else { (value.into(), 1.0) };
         self.add_metrics(episode.metrics.iter().map(sample));
         (self.count, self.total, self.length) =

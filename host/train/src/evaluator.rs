@@ -1,12 +1,14 @@
 //! Plays a fixed set of episodes, and learns nothing from them.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use sandlot_sandbox::{Result, Sandbox};
+use sandlot_sandbox::{Beginning, Picture, Result, Sandbox, Spec, Split};
 use sandlot_tensor::{Device, Team};
 
-use crate::actor::{Actor, Setup};
-use crate::episodes::{Episode, Episodes, mean, metric_names};
+use crate::actor::{Actor, Setup, Wave};
+use crate::episodes::{Episodes, mean, metric_names};
+use crate::standing::Standing;
 use crate::weights::Weights;
 
 const MAX_SLOTS: usize = 128;
@@ -24,8 +26,10 @@ pub struct Evaluation {
     pub mean_length: f64,
     /// The episodes that were given up for their length. They count with what they had earned.
     pub unfinished: usize,
-    /// The mean of each of the environment's metrics.
+    /// The value of each of [`evaluation_names`](crate::evaluation_names).
     pub metrics: Vec<(String, f64)>,
+    /// The score on each of the environment's tasks, if it has any. All the above are then over the training ones.
+    pub scores: Vec<f64>,
 }
 
 impl Evaluation {
@@ -42,16 +46,25 @@ impl Evaluation {
 /// Which episodes are played is fixed before they start, so short ones are not favoured.
 pub struct Evaluator {
     pub(crate) actor: Actor,
-    episodes: usize,
-    metric_names: Vec<String>,
+    episodes: Vec<Beginning>,
+    /// The environment's.
+    pub spec: Arc<Spec>,
+    served: bool,
 }
 
 impl Evaluator {
-    /// For so many episodes, on the CPU.
+    /// For so many episodes, or for one of each task, on the CPU.
     pub fn new(sandbox: &Sandbox, setup: &Setup, episodes: usize) -> Result<Self> {
-        let slots = episodes.min(MAX_SLOTS);
-        let actor = Actor::new(sandbox, setup, &Device::Cpu(Team::new(1)), 0..slots, slots)?;
-        Ok(Self { actor, episodes, metric_names: metric_names(&setup.world.spec) })
+        let (spec, servers) = (setup.world.spec.clone(), setup.world.servers);
+        let count = if spec.has_tasks() { spec.corpus.tasks.len() } else { episodes };
+        let room = servers.zip(spec.max_slots).map_or(MAX_SLOTS, |(servers, slots)| servers.saturating_mul(slots));
+        let (slots, sandbox) = (count.min(MAX_SLOTS).min(room), Sandbox { purpose: "eval", ..sandbox.clone() });
+        let actor = Actor::among(&sandbox, setup, &Device::Cpu(Team::new(1)), 0..slots, slots, servers.unwrap_or(1))?;
+        let begin = |number: usize| Beginning {
+            task: spec.has_tasks().then_some(number as u32),
+            ..actor.environments.beginning(number % MAX_SLOTS, (number / MAX_SLOTS) as u64)
+        };
+        Ok(Self { episodes: (0..count).map(begin).collect(), actor, spec, served: servers.is_some() })
     }
 
     /// Like [`Evaluator::run`], but an environment that traps is restarted. What is left of its episodes would give a
@@ -62,43 +75,55 @@ impl Evaluator {
         max_length: u64,
         stop: &AtomicBool,
     ) -> Result<Option<Evaluation>> {
-        self.run(weights, max_length, stop).or_else(|error| {
-            self.actor.restart(error.during(format_args!("in the evaluation at step {}", weights.step))).map(|()| None)
-        })
+        let mut attempt = || match self.run(weights, max_length, stop) {
+            Err(error) => self
+                .actor
+                .restart(error.during(format_args!("in the evaluation at step {}", weights.step)))
+                .map(|()| (None, self.served)),
+            found => found.map(|found| (found, false)),
+        };
+        // A server may have died long ago, while it was idle, so its successor gets a try.
+        attempt().and_then(|(found, again)| if again { attempt().map(|(found, _)| found) } else { Ok(found) })
+    }
+
+    /// Draws the first episode before each of its steps, for as long as `take` wants more.
+    pub fn film(
+        &mut self,
+        weights: &Weights,
+        max_length: u64,
+        take: &mut dyn FnMut(Picture) -> Result<bool>,
+    ) -> Result<()> {
+        self.actor.receive(weights)?;
+        let wave = Wave { episodes: &self.episodes[..1], noise: (0, 0), max_length };
+        self.actor.play(&wave, None, &mut |environments| take(environments.render(0)?)).map(drop)
     }
 
     /// Evaluates some weights. None if `stop` is set first.
     pub fn run(&mut self, weights: &Weights, max_length: u64, stop: &AtomicBool) -> Result<Option<Evaluation>> {
-        let (slots, actor) = (self.episodes.min(MAX_SLOTS), &mut self.actor);
+        let (actor, corpus, mut played) = (&mut self.actor, &self.spec.corpus, Vec::new());
         actor.receive(weights)?;
-        let (mut played, mut unfinished) = (Vec::new(), 0);
-        for (first, wave) in (0..self.episodes).step_by(slots).zip(0u64..) {
-            actor.reset(wave)?;
-            actor.tally.ended.clear();
-            let mut firsts: Vec<Option<Episode>> = vec![None; slots.min(self.episodes - first)];
-            (firsts.len()..slots).for_each(|spare| actor.environments.rest(spare));
-            for time in 0..max_length {
-                if stop.load(Ordering::Relaxed) {
-                    return Ok(None);
-                }
-                actor.begin(wave << 40 | time)?;
-                actor.finish(wave << 40 | time, None)?;
-                for episode in actor.tally.ended.drain(..) {
-                    let (_, row) = episode.place;
-                    actor.environments.rest(row);
-                    firsts[row] = Some(episode);
-                }
-                if firsts.iter().all(Option::is_some) {
-                    break;
-                }
-            }
-            unfinished += firsts.iter().filter(|first| first.is_none()).count();
-            let cut = |total| Episode { place: (0, 0), total, length: max_length, metrics: Vec::new() };
-            played
-                .extend(firsts.into_iter().zip(&actor.tally.totals).map(|(first, &total)| first.unwrap_or(cut(total))));
+        for (episodes, number) in self.episodes.chunks(actor.environments.numbers().len()).zip(0u64..) {
+            let wave = Wave { episodes, noise: (0, number << 40), max_length };
+            let Some(ended) = actor.play(&wave, None, &mut |_| Ok(!stop.load(Ordering::Relaxed)))? else {
+                return Ok(None);
+            };
+            played.extend(ended);
         }
+        let unfinished = played.iter().filter(|(_, ended)| !ended).count();
+        let scores = Vec::from_iter(
+            played.iter().zip(&corpus.tasks).map(|((episode, _), _)| corpus.score(episode.total, &episode.metrics)),
+        );
+        // Held-out tasks must have no say in which checkpoint is the best.
+        let counts = |number: usize| {
+            corpus.tasks.get(number).is_none_or(|task| {
+                !scores[number].is_nan() && (task.split == Split::Train || corpus.training.is_empty())
+            })
+        };
+        let played = Vec::from_iter(
+            played.iter().enumerate().filter(|(number, _)| counts(*number)).map(|(_, (episode, _))| episode),
+        );
         let mut all = Episodes::default();
-        played.iter().for_each(|episode| all.add(episode));
+        played.iter().for_each(|episode| all.add(episode, corpus));
         let mean_return = all.total / all.count as f64;
         Ok(Some(Evaluation {
             episodes: played.len(),
@@ -106,7 +131,8 @@ impl Evaluator {
             std_return: mean(played.iter().map(|episode| (episode.total - mean_return).powi(2))).sqrt(),
             mean_length: all.length / all.count as f64,
             unfinished,
-            metrics: all.metric_means(&self.metric_names),
+            metrics: [all.metric_means(&metric_names(&self.spec)), Standing::figures(corpus, &scores)].concat(),
+            scores,
         }))
     }
 }

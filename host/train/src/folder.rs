@@ -18,6 +18,9 @@ impl RunFolder {
     /// The resolved config. It is written last, so a folder that has it holds a whole run.
     pub const CONFIG: &str = "config.toml";
     pub(crate) const METRICS: &str = "metrics.jsonl";
+    pub(crate) const PARAMETERS: &str = "parameters.csv";
+    /// The live status of its servers.
+    pub const SERVERS: &str = "servers.json";
     pub(crate) const CHECKPOINTS: &str = "checkpoints";
     pub(crate) const CALLS: &str = "calls";
     const PLUGINS: &str = "plugins";
@@ -45,7 +48,7 @@ impl RunFolder {
     /// Locks a folder that exists.
     pub fn open(path: &Path) -> Result<Self> {
         // The folder may be a stranger's, whose links must not lead writes out of it.
-        for name in [Self::METRICS, Self::CHECKPOINTS, Self::CALLS, Self::PLUGINS, Self::LOCK] {
+        for name in [Self::METRICS, Self::PARAMETERS, Self::CHECKPOINTS, Self::CALLS, Self::PLUGINS, Self::LOCK] {
             if fs::symlink_metadata(path.join(name)).is_ok_and(|found| !found.is_file() && !found.is_dir()) {
                 return Err(Error::new(format!("{} is a link or a special file", path.join(name).display())));
             }
@@ -66,15 +69,15 @@ impl RunFolder {
         &self.path
     }
 
-    /// Where a plugin is kept, from the folder.
+    /// Where a plugin is kept, from the folder. An outside program has only its name.
     pub fn plugin_path(plugin: &Plugin) -> String {
-        format!("{}/{}.wasm", Self::PLUGINS, plugin.hash)
+        if plugin.is_program() { plugin.source.clone() } else { format!("{}/{}.wasm", Self::PLUGINS, plugin.hash) }
     }
 
     /// Keeps a copy of a plugin, unless there is one.
     pub fn store_plugin(&self, plugin: &Plugin) -> Result<()> {
         let name = Self::plugin_path(plugin);
-        if read_file(&self.path.join(&name)).is_ok_and(|stored| stored == *plugin.wasm) {
+        if plugin.is_program() || read_file(&self.path.join(&name)).is_ok_and(|stored| stored == *plugin.wasm) {
             return Ok(());
         }
         self.write(&name, &plugin.wasm)

@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use sandlot_sandbox::{Algorithm, Choice, Folders, Limits, Policies, Preprocess, Recording, Result, Sandbox, Spec};
+use sandlot_sandbox::{
+    Algorithm, Choice, Folders, Goal, Limits, Policies, Preprocess, Recording, Result, Sandbox, Spec,
+};
 use sandlot_tensor::random::Key;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
@@ -32,23 +34,6 @@ pub struct RunSettings {
     pub log_every: u64,
     /// Whether every call into an environment is logged.
     pub log_calls: bool,
-}
-
-/// Which way an evaluation's score is better.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Goal {
-    /// Higher.
-    Max,
-    /// Lower.
-    Min,
-}
-
-impl Goal {
-    /// Whether a score is at least as good as another. NaN never is.
-    pub fn reaches(self, score: f64, other: f64) -> bool {
-        if self == Self::Max { score >= other } else { score <= other }
-    }
 }
 
 /// The config's `[eval]`.
@@ -109,12 +94,18 @@ pub struct World {
     pub choice: Choice,
     /// Its spaces, as the agent sees them.
     pub spec: Arc<Spec>,
+    /// If it is an outside program: the processes to share its episodes among.
+    pub servers: Option<usize>,
 }
 
 impl World {
-    /// Asks the environment for its spec.
-    pub fn new(sandbox: &Sandbox, choice: Choice, preprocess: Preprocess) -> Result<Self> {
-        Ok(Self { spec: preprocess.apply(Spec::of(sandbox, &choice)?)?, choice })
+    /// Asks the environment for its spec. `threads` are the node's.
+    pub fn new(sandbox: &Sandbox, choice: Choice, preprocess: Preprocess, threads: usize) -> Result<Self> {
+        Ok(Self {
+            spec: preprocess.apply(Spec::of(sandbox, &choice)?)?,
+            servers: sandlot_sandbox::servers::count(&choice, threads),
+            choice,
+        })
     }
 }
 

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use sandlot_sandbox::{Algorithm, Data, Error, Recording, Result, Steering};
-use sandlot_tensor::{Collective, Column, Device, Engine, FAULT_STREAK, Staged, Table, Workload, merge_ranges};
+use sandlot_tensor::{Collective, Column, Device, Engine, FAULT_STREAK, Role, Staged, Table, Workload, merge_ranges};
 
 use crate::checkpoint::Arrays;
 use crate::job::Job;
@@ -47,7 +47,7 @@ impl Learner {
         let (graph, engine) = (&recording.graph, engine(job, trainee, &recording, device, collective)?);
         let replay = match recording.data {
             Data::Replay(plan) => Some(SharedReplay::new(Replay::new(job, &recording, plan, engine.inputs())?)),
-            Data::Rollout { .. } | Data::Fragments(_) => None,
+            Data::Rollout { .. } | Data::Fragments(_) | Data::Episodes(_) => None,
         };
         let mut steering = Steering::new(engine, graph.clone(), job.key(&format!("{}learner", recording.prefix)));
         steering.experience = replay.clone().map(|replay| Box::new(replay) as _);
@@ -85,6 +85,14 @@ impl Learner {
     /// Those parts, as the last update left them.
     pub fn snapshot(&self) -> Snapshot {
         Snapshot::new(&self.acted_on, &self.mirror)
+    }
+
+    /// The name and the value of each parameter that acting reads, and that is a single number.
+    pub fn scalars(&self) -> impl Iterator<Item = (String, f32)> {
+        let all =
+            self.recording.graph.variables().iter().filter(|info| info.role == Role::Parameter && info.dims.is_empty());
+        let acted_on = all.filter(|info| self.acted_on.iter().any(|range| range.contains(&info.range.start)));
+        acted_on.map(|info| (self.recording.prefix.clone() + &info.name, self.mirror[info.range.start]))
     }
 
     pub fn stage(&mut self) -> Result<Staged> {

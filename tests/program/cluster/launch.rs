@@ -7,7 +7,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
 
 use super::{Process, eventually};
-use crate::rig::{Desk, Output, SMALL, number};
+use crate::rig::{Desk, Output, SMALL, is_running, number};
 
 fn explain(variables: &str, flags: &str) -> Output {
     let desk = Desk::new();
@@ -77,10 +77,6 @@ fn a_local_cluster_solves_cartpole() {
             .json(&format!("launch local {recipe} --device cpu --actors 3 --evaluators 1 --set eval.stop_at=475"));
         assert!(number(&summary["best_score"]) >= 475.0, "{summary}");
     }
-}
-
-fn is_running(pid: i32) -> bool {
-    std::fs::read_to_string(format!("/proc/{pid}/stat")).is_ok_and(|stat| !stat.contains(") Z"))
 }
 
 #[test]

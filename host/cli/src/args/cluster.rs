@@ -40,6 +40,16 @@ impl From<Role> for sandlot_cluster::Role {
 
 #[derive(clap::Args)]
 pub struct Status {
+    /// A leader's host:port, or the folder of a run that has servers
+    #[arg(value_name = "ADDR|DIR")]
+    pub place: String,
+    /// The cluster's, from `sandlot secret`
+    #[arg(long, value_name = "FILE")]
+    pub secret: Option<PathBuf>,
+}
+
+#[derive(clap::Args)]
+pub struct Leader {
     /// The leader's host:port
     #[arg(value_name = "ADDR")]
     pub address: String,
@@ -64,7 +74,7 @@ pub struct Work {
 #[derive(clap::Args)]
 pub struct Join {
     #[command(flatten)]
-    pub leader: Status,
+    pub leader: Leader,
     #[arg(long, ignore_case = true, default_value = "actor")]
     pub role: Role,
     /// auto, cpu, gpu or gpu:N [default: auto for a learner, else cpu]

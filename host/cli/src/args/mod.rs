@@ -38,6 +38,10 @@ pub enum Command {
     Devices,
     /// Step one environment, and print a JSON line for each step
     Trace(Trace),
+    /// Estimate the best score to be had on each of an environment's tasks
+    Search(Search),
+    /// Speak the server protocol on stdin and stdout, so that another trainer can use an environment
+    Serve(Serve),
     /// Write, build and check a plugin
     #[command(subcommand)]
     Plugin(PluginCommand),
@@ -50,7 +54,7 @@ pub enum Command {
     },
     /// Work for a leader that `train --listen` has started
     Join(Join),
-    /// Show a cluster's nodes
+    /// Show a cluster's nodes, or a run's servers
     Status(Status),
     /// Be one task of a scheduler's job: the leader, or whatever its rank calls for
     Node(Node),
@@ -138,6 +142,9 @@ pub struct Trust {
     /// Let plugins read the folders that the run was granted, if they are within DIR; without DIR, wherever they are
     #[arg(long, value_name = "DIR", num_args = 0..=1)]
     pub allow_dir: Option<Vec<PathBuf>>,
+    /// Let it start the program that is its environment, which is not sandboxed
+    #[arg(long)]
+    pub allow_programs: bool,
 }
 
 #[derive(clap::Args)]
@@ -220,8 +227,8 @@ pub struct Eval {
     /// The environment, in place of the run's
     #[arg(long)]
     pub env: Option<String>,
-    /// A scripted policy to play in place of a run: a built-in's name, or the path of a .wasm file
-    #[arg(long, conflicts_with = "run", requires = "env")]
+    /// A scripted policy to play in place of a run's agent: a built-in's name, or the path of a .wasm file
+    #[arg(long)]
     pub policy: Option<String>,
     /// The episodes to play [default: 100]
     #[arg(long)]
@@ -232,6 +239,9 @@ pub struct Eval {
     /// In a game: the scripted policy that plays the other teams [default: the run's]
     #[arg(long)]
     pub opponent: Option<String>,
+    /// In an environment that has tasks: also write a row for each to this file
+    #[arg(long, value_name = "FILE.csv")]
+    pub csv: Option<PathBuf>,
     /// Draw actions as in training, rather than take the best
     #[arg(long)]
     pub explore: bool,
@@ -249,6 +259,49 @@ pub struct Show {
     /// A recipe's or a plugin's name, or the path of a .toml or a .wasm file
     #[arg(value_name = "NAME|FILE")]
     pub name: String,
+    #[command(flatten)]
+    pub overrides: Overrides,
+    /// Let a .toml file start the program that is its environment, which is not sandboxed
+    #[arg(long)]
+    pub allow_programs: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum Method {
+    /// Exhaustive where that seems to fit in the budget, and else Metropolis
+    Auto,
+    Exhaustive,
+    Random,
+    Metropolis,
+}
+
+#[derive(clap::Args)]
+pub struct Search {
+    /// A built-in recipe, or the path of a TOML file
+    #[arg(required_unless_present = "env")]
+    pub recipe: Option<String>,
+    /// The environment: a built-in's name, or the path of a .wasm file
+    #[arg(long)]
+    pub env: Option<String>,
+    #[arg(long, ignore_case = true, default_value = "auto")]
+    pub method: Method,
+    /// The most episodes for each task
+    #[arg(long, value_parser = count, default_value = "1000")]
+    pub episodes: u64,
+    /// The root of all randomness
+    #[arg(long)]
+    pub seed: Option<String>,
+    /// Also write a row for each task to this file
+    #[arg(long, value_name = "FILE.csv")]
+    pub csv: Option<PathBuf>,
+    #[command(flatten)]
+    pub overrides: Overrides,
+}
+
+#[derive(clap::Args)]
+pub struct Serve {
+    /// A built-in's name, or the path of a .wasm file
+    pub env: String,
     #[command(flatten)]
     pub overrides: Overrides,
 }

@@ -26,7 +26,7 @@ pub(super) struct Dealer {
 impl Dealer {
     /// New instances for the environments with these numbers, which decide their seeds.
     pub fn open(&self, numbers: std::ops::Range<usize>) -> Result<Table> {
-        let (World { choice, spec }, groups) = (&self.world, self.world.spec.groups());
+        let (World { choice, spec, .. }, groups) = (&self.world, self.world.spec.groups());
         let policy = |group: &Group| {
             ScriptedPolicy::open(&self.sandbox, &self.random, &group.spec, numbers.len() * group.teams.len(), 1.0)
         };

@@ -2,7 +2,7 @@
 
 use std::sync::atomic::AtomicBool;
 
-use sandlot_sandbox::Result;
+use sandlot_sandbox::{Error, Result};
 use sandlot_tensor::random::Key;
 use sandlot_train::{Checkpoints, Evaluator, Lineup, Settings, Setup, Weights, Which};
 use serde_json::{Map, Value, json};
@@ -12,7 +12,7 @@ use crate::args::Eval;
 use crate::config::{Config, Resolver};
 use crate::console::{print, score};
 use crate::registry::Registry;
-use crate::{Exit, Outcome};
+use crate::{Exit, Outcome, csv, tasks};
 
 /// An agent that is ready to play.
 struct Player {
@@ -27,23 +27,30 @@ pub fn run(args: &Eval, registry: &Registry, json: bool) -> Outcome {
     let run = args.run.as_deref().map(checkpoint_of).transpose()?;
     let mut used =
         vec!["env", "limits", "folders", "run.seed", "eval.episodes", "eval.max_length", "eval.env", "eval.opponent"];
-    used.extend(if run.is_none() { &["policy", "preprocess"][..] } else { &[] });
+    used.extend(if args.policy.is_some() { &["policy", "preprocess"][..] } else { &[] });
     Config::check_flags(&args.overrides.set, "eval", &used)?;
     let mut config = run.as_ref().map_or(Ok(Config::default()), |(folder, _)| Config::of_run(folder))?;
     config.adopt_eval_env()?;
-    config.flag("eval.episodes", Some("100"))?;
+    config.assume("eval.episodes = 100")?;
+    if args.policy.is_some() {
+        config.remove("policy")?;
+    }
     config.flag("env.plugin", args.env.as_deref())?;
     config.flag("policy.plugin", args.policy.as_deref())?;
     config.set(&args.overrides.set)?;
     config.flag("eval.episodes", args.episodes.as_deref())?;
     config.flag("eval.opponent", args.opponent.as_deref())?;
     config.flag("run.seed", args.seed.as_deref())?;
-    let player = match run {
+    let player = match run.filter(|_| args.policy.is_none()) {
         Some((folder, which)) => trained(&config, registry, &Checkpoints::of(&folder), which, args.explore),
         None => scripted(&config, registry, args.explore),
     };
     let Player { mut evaluator, settings, weights, step } = player.map_err(|error| config.locate(error))?;
 
+    let spec = evaluator.spec.clone();
+    if args.csv.is_some() && !spec.has_tasks() {
+        return Err(Error::new("`--csv` does not apply: the environment has no tasks").into());
+    }
     let found = evaluator.run(&weights, settings.eval.max_length, &AtomicBool::new(false)).map_err(Exit::Failed)?;
     let found = found.expect("nothing asked it to stop");
     if found.unfinished > 0 {
@@ -53,8 +60,10 @@ pub fn run(args: &Eval, registry: &Registry, json: bool) -> Outcome {
             settings.eval.max_length
         );
     }
+    let tasks = spec.has_tasks().then(|| tasks::describe(&spec.corpus, &found.scores));
+    args.csv.iter().zip(&tasks).try_for_each(|(path, tasks)| csv::write(path, tasks::rows(tasks)))?;
     if json {
-        return print(json!({
+        let mut shown = json!({
             "episodes": found.episodes,
             "mean_return": found.mean_return,
             "std_return": found.std_return,
@@ -62,7 +71,12 @@ pub fn run(args: &Eval, registry: &Registry, json: bool) -> Outcome {
             "unfinished": found.unfinished,
             "metrics": found.metrics.into_iter().map(|(name, mean)| (name, mean.into())).collect::<Map<_, Value>>(),
             "step": step,
-        }));
+        });
+        tasks.iter().filter_map(Value::as_object).flatten().for_each(|(key, value)| shown[key] = value.clone());
+        return print(shown);
+    }
+    if let Some(tasks) = tasks {
+        return tasks::show(&tasks);
     }
     let (mean, spread) = (score(found.mean_return), score(found.std_return));
     let source = step.map(|step| format!(", from the checkpoint at step {step}")).unwrap_or_default();

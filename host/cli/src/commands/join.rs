@@ -29,7 +29,11 @@ pub struct Follower<'a> {
 }
 
 pub fn run(Join { leader, role, device, work, overrides, .. }: &Join, registry: &Registry) -> Outcome {
-    Config::check_flags(&overrides.set, "join", &["limits", "folders", "run.device_mb"])?;
+    Config::check_flags(
+        &overrides.set,
+        "join",
+        &["limits", "folders", "run.device_mb", "env.servers", "env.python", "env.command", "env.folder"],
+    )?;
     let follower = Follower {
         address: checked_address(&leader.address)?,
         secret: read_secret(&leader.secret)?,
@@ -90,6 +94,7 @@ impl Follower<'_> {
             spool: self.work.spool.clone(),
             stop: signals.stop.clone(),
             linger: self.linger,
+            roster: registry.runtime.roster.clone(),
             warnings: console::WARNINGS.get_or_init(Warnings::default).clone(),
         };
         let prepare = |text: &str| {

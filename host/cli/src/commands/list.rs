@@ -11,7 +11,13 @@ use crate::registry::Registry;
 
 pub fn run(registry: &Registry, json: bool) -> Outcome {
     let sandbox = registry.sandbox(Limits::default());
-    let builtins = registry.builtins.plugins.iter().map(|(name, _)| ((*name).to_owned(), None));
+    let builtins = registry
+        .builtins
+        .plugins
+        .iter()
+        .map(|(name, _)| *name)
+        .chain(sandlot_sandbox::servers::NAMES)
+        .map(|name| (name.to_owned(), None));
     let installed =
         registry.installed().into_iter().filter(|(name, path)| registry.find_installed(name).as_ref() == Some(path));
     let (mut plugins, mut paths) = (Vec::new(), Vec::new());

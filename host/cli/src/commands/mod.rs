@@ -7,6 +7,8 @@ mod list;
 mod node;
 mod plugin;
 mod replay;
+mod search;
+mod serve;
 mod show;
 mod status;
 mod trace;
@@ -20,6 +22,7 @@ use sandlot_train::Which;
 
 use crate::Outcome;
 use crate::args::{Args, Command, count};
+use crate::config::trust::Programs;
 use crate::registry::{Builtins, Registry};
 
 pub fn run(Args { command, json, .. }: Args, builtins: &Builtins) -> Outcome {
@@ -28,17 +31,22 @@ pub fn run(Args { command, json, .. }: Args, builtins: &Builtins) -> Outcome {
     let listed = std::env::var_os("SANDLOT_PATH").unwrap_or_default();
     registry.search_path = std::env::split_paths(&listed).filter(|folder| !folder.as_os_str().is_empty()).collect();
     registry.search_path.extend(dirs::data_dir().map(|folder| folder.join("sandlot/plugins")));
-    (registry.allowed, registry.debug_numerics) = match &command {
+    let trust;
+    (trust, registry.debug_numerics) = match &command {
         Command::Train(args) => (None, args.debug_numerics),
-        Command::Resume(args) => (args.trust.allow_dir.clone(), args.debug_numerics),
-        Command::Eval(args) => (args.trust.allow_dir.clone(), args.debug_numerics),
-        Command::Join(args) => (args.trust.allow_dir.clone(), false),
-        // It obeys the user's own config.
-        Command::Node(_) => (Some(Vec::new()), false),
-        Command::Replay(args) => (args.trust.allow_dir.clone(), false),
+        Command::Resume(args) => (Some(&args.trust), args.debug_numerics),
+        Command::Eval(args) => (Some(&args.trust), args.debug_numerics),
+        Command::Join(args) => (Some(&args.trust), false),
+        Command::Replay(args) => (Some(&args.trust), false),
         _ => (None, false),
     };
-    let registry = &registry;
+    registry.allowed = trust.and_then(|trust| trust.allow_dir.clone());
+    registry.programs = match &command {
+        Command::Show(args) if !args.allow_programs => Programs::Typed,
+        _ if trust.is_some_and(|trust| trust.allow_programs) => Programs::Any,
+        _ => Programs::Own,
+    };
+    let registry = &mut registry;
     match command {
         Command::Train(args) => train::train(&args, registry, json),
         Command::Resume(args) => train::resume(&args, registry, json),
@@ -52,6 +60,8 @@ pub fn run(Args { command, json, .. }: Args, builtins: &Builtins) -> Outcome {
         Command::Status(args) => status::run(&args, json),
         Command::Node(args) => node::run(&args, registry, json),
         Command::Launch(args) => crate::launch::run(&args, registry, json),
+        Command::Search(args) => search::run(&args, registry, json),
+        Command::Serve(args) => serve::run(&args, registry),
         Command::Devices => devices::run(json),
         Command::Trace(args) => trace::run(&args, registry),
     }

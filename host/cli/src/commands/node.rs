@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use sandlot_cluster::scheduler::Placement;
 use sandlot_cluster::{Role, Secret};
-use sandlot_sandbox::{Error, Limits, Result};
+use sandlot_sandbox::{Error, Folders, Limits, Result};
 use sandlot_train::{ClusterSettings, RunFolder, Which};
 use serde_json::json;
 
@@ -14,6 +14,7 @@ use super::join::Follower;
 use super::train::Conduct;
 use crate::Outcome;
 use crate::args::Node;
+use crate::config::trust::Programs;
 use crate::config::{Config, Resolver};
 use crate::console::print;
 use crate::registry::Registry;
@@ -23,7 +24,7 @@ use crate::signals::Signals;
 /// A scheduler signals all its tasks at once, and the leader needs the other learners to end its update and save.
 const LINGER: Duration = Duration::from_secs(20);
 
-pub fn run(args: &Node, registry: &Registry, json: bool) -> Outcome {
+pub fn run(args: &Node, registry: &mut Registry, json: bool) -> Outcome {
     let place = Placement::detect(&|name| std::env::var(name).ok().filter(|value| !value.is_empty()))?;
     let mut config = args.recipe.config(registry)?;
     config.clustered = true;
@@ -40,6 +41,12 @@ pub fn run(args: &Node, registry: &Registry, json: bool) -> Outcome {
     if let Some(size) = place.size.filter(|_| args.role.is_none()) {
         cluster.actors = actors_among(size, &cluster, config.has("cluster.actors"))?.min(settings.run.envs);
     }
+
+    // A leader's config, or a stored one, may ask for as much as the user's own does.
+    let Folders { env, policy, algorithm } = settings.folders.clone();
+    registry.allowed =
+        Some(Vec::from_iter([env, policy, algorithm].into_iter().flatten())).filter(|folders| !folders.is_empty());
+    registry.programs = if config.runs_programs() { Programs::Any } else { Programs::Own };
 
     let (secret, tied) = secret(args.secret.as_deref().unwrap_or(Path::new("")))?;
     let signals = || {

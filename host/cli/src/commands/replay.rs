@@ -5,7 +5,7 @@ use std::io::BufReader;
 use std::path::Path;
 use std::sync::Arc;
 
-use sandlot_sandbox::{CallLog, Error, Folders, Kind, Limits, Replayed, Sandbox, same_name};
+use sandlot_sandbox::{CallLog, Error, Folders, Kind, Limits, Replayed, Sandbox, same_name, servers};
 use serde_json::json;
 
 use crate::args::Replay;
@@ -22,13 +22,19 @@ pub fn run(args: &Replay, registry: &Registry, json: bool) -> Outcome {
 
     let hash = String::from_iter(log.header.sha256.chars().filter(char::is_ascii_hexdigit));
     let stored = args.log.with_file_name(format!("../plugins/{hash}.wasm"));
-    let name = args.env.clone().unwrap_or_else(|| stored.display().to_string());
+    let program = servers::plugin(&log.header.plugin)
+        .filter(|program| program.hash == hash)
+        .map(|program| program.source.clone());
+    let name = args.env.clone().or(program).unwrap_or_else(|| stored.display().to_string());
     let help = format!("name a build of `{}` with `--env`", log.header.plugin);
     let plugin = registry
         .plugin(&sandbox, &name, Path::new(""))
         .map_err(|error| Error { help: error.help.clone().or(Some(help)), ..error })?;
     if plugin.description.kind != Kind::Environment {
         return Err(Error::new(format!("`{name}` is no environment")).into());
+    }
+    if plugin.is_program() {
+        trust::admit_program(&log.header.options, args.trust.allow_programs).map_err(|error| error.at(&place))?;
     }
     if !log.header.whole {
         tracing::info!("the log has only the last episodes, so a fault that needs earlier ones will not show");
@@ -37,6 +43,14 @@ pub fn run(args: &Replay, registry: &Registry, json: bool) -> Outcome {
     let (outcome, line, failure) = match log.replay(&sandbox, plugin).map_err(|error| error.at(&place))? {
         Replayed::Same(calls) if json => return print(json!({ "outcome": "same", "calls": calls })),
         Replayed::Same(calls) => return print(format_args!("all {calls} calls gave what they had given")),
+        Replayed::Spared(calls, logged) if json => {
+            return print(json!({ "outcome": "same", "calls": calls, "message": logged }));
+        }
+        Replayed::Spared(calls, logged) => {
+            return print(format_args!(
+                "all {calls} calls gave what they had given, and the next now succeeds. It had failed with:\n{logged}"
+            ));
+        }
         Replayed::Failed(line, error) => ("failed", line, error.during("the failure is reproduced")),
         Replayed::Different(line, how) => ("different", line, Error::new(how).during("the first difference")),
     };

@@ -12,7 +12,7 @@ use crate::config::{Config, Resolved, Resolver, Spelling, describe_need};
 use crate::console::{did_you_mean, print};
 use crate::registry::{Registry, is_path};
 
-pub fn run(Show { name, overrides }: &Show, registry: &Registry, json: bool) -> Outcome {
+pub fn run(Show { name, overrides, .. }: &Show, registry: &Registry, json: bool) -> Outcome {
     let builtins = &registry.builtins;
     let recipe = builtins.recipe(name);
     if recipe.is_some() || name.to_ascii_lowercase().ends_with(".toml") {

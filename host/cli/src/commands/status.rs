@@ -8,9 +8,13 @@ use super::join::checked_address;
 use crate::args::Status;
 use crate::console::{brief, print, print_table};
 use crate::run::read_secret;
-use crate::{Exit, Outcome};
+use crate::{Exit, Outcome, servers};
 
-pub fn run(Status { address, secret }: &Status, json: bool) -> Outcome {
+pub fn run(Status { place: address, secret }: &Status, json: bool) -> Outcome {
+    let Some(secret) = secret else {
+        let all = servers::read(address.as_ref())?;
+        return if json { print(serde_json::json!({ "servers": all })) } else { servers::show(&all) };
+    };
     let status =
         sandlot_cluster::status(&checked_address(address)?, &read_secret(secret)?).map_err(
             |departure| match departure {
@@ -36,5 +40,12 @@ pub fn run(Status { address, secret }: &Status, json: bool) -> Outcome {
         cells
     };
     let head = ["node", "role", "pid", "envs", "steps", "steps/s", "lag", "sent", "received", "heard", "device"];
-    print_table(&head, status["nodes"].as_array().into_iter().flatten().map(row))
+    let nodes = status["nodes"].as_array().into_iter().flatten();
+    print_table(&head, nodes.clone().map(row))?;
+    for (node, all) in nodes.filter_map(|node| Some((node, node["servers"].as_array().filter(|all| !all.is_empty())?)))
+    {
+        print(format_args!("\nservers of {}", printable(node["name"].as_str().unwrap_or_default())))?;
+        servers::show(all)?;
+    }
+    Ok(())
 }

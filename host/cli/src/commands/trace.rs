@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use sandlot_sandbox::values::{action_from_json, short, to_json};
 use sandlot_sandbox::{Asked, Environments, Error, Group, Result, Results, ScriptedPolicy};
 use sandlot_tensor::random::Key;
 use serde_json::{Value, json};
@@ -10,7 +11,7 @@ use crate::args::Trace;
 use crate::config::{Config, Resolver, read_text};
 use crate::console::print;
 use crate::registry::Registry;
-use crate::values::{action_from_json, short, to_json};
+
 use crate::{Exit, Outcome};
 
 const DEFAULT_STEPS: u64 = 100;

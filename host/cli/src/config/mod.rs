@@ -2,6 +2,7 @@
 
 mod agents;
 mod owner;
+mod programs;
 mod resolve;
 mod settings;
 mod text;
@@ -11,7 +12,7 @@ mod write;
 
 use std::path::Path;
 
-use sandlot_sandbox::{Error, Result, same_name};
+use sandlot_sandbox::{Error, Result, same_name, servers};
 use sandlot_train::{Job, RunFolder, read_file};
 
 pub(crate) use self::owner::describe_need;
@@ -41,6 +42,26 @@ impl Config {
     /// What a leader has sent. Its plugins are under `cache`, as in a run folder.
     pub(crate) fn of_leader(text: &str, cache: &Path) -> Result<Self> {
         Ok(Self { tables: Table::parse(text, "the leader's config", Origin::Run(cache.into()))?, clustered: true })
+    }
+
+    /// Whether it names an outside program as an environment.
+    pub(crate) fn runs_programs(&self) -> bool {
+        let inner = |table: &Table, key| table.get(key)?.clone().into_table().ok();
+        let envs = [inner(&self.tables, "env"), inner(&self.tables, "eval").and_then(|eval| inner(&eval, "env"))];
+        envs.iter()
+            .flatten()
+            .filter_map(|env| env.get("plugin"))
+            .any(|node| node.value(true).as_str().and_then(servers::plugin).is_some())
+    }
+
+    /// Lays some TOML over it, as a command's own default.
+    pub(crate) fn assume(&mut self, text: &str) -> Result<()> {
+        Table::parse(text, "the command's defaults", Origin::Recipe).map(|table| self.tables.merge(table))
+    }
+
+    /// Leaves out a table.
+    pub(crate) fn remove(&mut self, key: &str) -> Result<()> {
+        self.tables.take(key).map(drop)
     }
 
     /// Whether a key, or a table, has been written.

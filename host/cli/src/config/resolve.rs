@@ -5,8 +5,10 @@ use std::path::Path;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use sandlot_sandbox::{Choice, Error, Kind, OptionType, Part, Plugin, Policies, Result, Sandbox, Spec, same_name};
-use sandlot_train::{Job, Lineup, PipelineSettings, RunFolder, Settings, World, metric_names};
+use sandlot_sandbox::{
+    Choice, Error, Kind, OptionType, Part, Plugin, Policies, Result, Sandbox, Spec, same_name, servers,
+};
+use sandlot_train::{Job, Lineup, PipelineSettings, RunFolder, Settings, World, evaluation_names};
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value, json};
 
@@ -47,6 +49,8 @@ pub struct Resolver<'a> {
     pub(super) eval_opponent: Option<Node>,
     /// The abilities that the environment and the policies need, once they are known.
     needs: Vec<&'static str>,
+    /// Whether the user has set `eval.episodes`.
+    own_episodes: bool,
 
     pub settings: Settings,
     pub sandbox: Sandbox,
@@ -60,12 +64,13 @@ impl<'a> Resolver<'a> {
             return Err(unknown_section(node));
         }
         let (mut values, mut eval_env, mut stored_limits) = (Map::new(), Table::default(), Vec::new());
-        let (mut eval_opponent, mut own_budget) = (None, false);
+        let (mut eval_opponent, mut own_budget, mut own_episodes) = (None, false, false);
         for (section, options) in settings::tables() {
             let mut table = rest.take_table(section)?;
             match section {
                 "eval" => {
                     (eval_env, eval_opponent) = (table.take_table("env")?, table.take("opponent")?);
+                    own_episodes = table.get("episodes").is_some_and(|node| node.origin.is_user());
                     read_numeric_goal(&mut table)?;
                 }
                 "run" => own_budget = table.get("device_mb").is_some_and(|node| node.origin.is_user()),
@@ -94,6 +99,7 @@ impl<'a> Resolver<'a> {
             rest,
             eval_env,
             needs: Vec::new(),
+            own_episodes,
             eval_opponent,
             sandbox: Sandbox { folders: Arc::new(settings.folders.clone()), ..registry.sandbox(limits) },
             settings,
@@ -120,6 +126,7 @@ impl<'a> Resolver<'a> {
         self.settings.pipeline = self.pipeline(algorithm.plugin.description.can("asynchronous"))?;
         self.settings.self_play =
             optional_table(&mut self.rest, "self_play", cast.plays_past().then_some("self-play").as_slice())?;
+        super::programs::check_count(&self.settings, &env, &algorithm)?;
         let lineup = Lineup::new(&env.spec, cast.castings, self.settings.self_play.map_or(0.0, |own| own.share));
         if self.settings.pipeline.as_ref().is_some_and(|pipeline| pipeline.actors > self.settings.run.envs) {
             return Err(Error::new("there are more actors than `run.envs`").key("pipeline.actors"));
@@ -148,7 +155,13 @@ impl<'a> Resolver<'a> {
     ) -> Result<Policies> {
         let images = spec.groups().iter().all(|group| group.spec.observation.iter().any(is_image));
         let (fallback, within) = (
-            Some(if images { "cnn" } else { "mlp" }),
+            Some(if spec.has_candidates() {
+                "mlp-scorer"
+            } else if images {
+                "cnn"
+            } else {
+                "mlp"
+            }),
             if section == "policy" { String::new() } else { format!("{section}.") },
         );
         let default = self.choose_within(table.clone(), section, Kind::NetworkPolicy, fallback, fallback)?;
@@ -185,25 +198,30 @@ impl<'a> Resolver<'a> {
     /// The environment to train in, and the one to evaluate in.
     pub fn worlds(&mut self) -> Result<(World, World)> {
         let table = self.rest.take_table("env")?;
-        let env = World::new(
-            &self.sandbox,
-            self.choose(table.clone(), "env", Kind::Environment, None)?,
-            self.settings.preprocess,
-        )?;
+        let env = self.world(table.clone(), "env")?;
         let mut eval_env = env.clone();
         if !self.eval_env.0.is_empty() {
             let table = self.overlay(&table, &env.choice, self.eval_env.clone())?;
-            eval_env = World::new(
-                &self.sandbox,
-                self.choose(table, "eval.env", Kind::Environment, None)?,
-                self.settings.preprocess,
-            )?;
+            eval_env = self.world(table, "eval.env")?;
             if !eval_env.spec.has_spaces_of(&env.spec) {
                 return Err(Error::new("`[eval.env]` changes the environment's spaces").key("eval.env"));
             }
         }
+        if self.own_episodes && eval_env.spec.has_tasks() {
+            return Err(Error::new("`eval.episodes` does not apply: each of the environment's tasks is played once")
+                .key("eval.episodes")
+                .help("remove it"));
+        }
         self.needs = env.spec.groups().iter().flat_map(|group| group.spec.needs()).collect();
         Ok((env, eval_env))
+    }
+
+    fn world(&self, table: Table, section: &str) -> Result<World> {
+        let mut choice = self.choose(table.clone(), section, Kind::Environment, None)?;
+        if choice.plugin.is_program() {
+            super::programs::admit(&mut choice, &table, self.registry.programs)?;
+        }
+        World::new(&self.sandbox, choice, self.settings.preprocess, device::threads(&self.settings.run))
     }
 
     /// `[policy]`, for a command that takes a scripted one.
@@ -300,7 +318,10 @@ impl<'a> Resolver<'a> {
             };
             let stored = matches!(*node.origin, Origin::Run(_));
             let hash = name.strip_prefix("plugins/").and_then(|file| file.strip_suffix(".wasm"));
-            if stored && !hash.is_some_and(|hash| hash.bytes().all(|byte| byte.is_ascii_hexdigit())) {
+            if stored
+                && servers::plugin(&name).is_none()
+                && !hash.is_some_and(|hash| hash.bytes().all(|byte| byte.is_ascii_hexdigit()))
+            {
                 return Err(Error::new("a run's config may name only the plugins in its own folder")
                     .help("name another with `--set`"));
             }
@@ -383,7 +404,7 @@ fn read_numeric_goal(eval: &mut Table) -> Result<()> {
 }
 
 fn find_metric(name: &str, env: &World) -> Result<String> {
-    let own = metric_names(&env.spec);
+    let own = evaluation_names(&env.spec);
     let names: Vec<_> = ["return", "length"].into_iter().chain(own.iter().map(String::as_str)).collect();
     let unknown = || {
         Error::new(format!("there is no metric `{name}`"))

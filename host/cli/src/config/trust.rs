@@ -2,11 +2,36 @@
 
 use std::path::{Path, PathBuf};
 
-use sandlot_sandbox::{Error, Limits, Result};
+use sandlot_sandbox::{Error, Limits, Result, printable};
 use serde_json::json;
 
 /// `--allow-dir`: nothing if it was not given, and any folder if it was given alone.
 pub type Allowed = Option<Vec<PathBuf>>;
+
+/// Which configs may start outside programs.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Programs {
+    /// None, for a command that is not expected to run anything from a file.
+    Typed,
+    /// The user's own.
+    #[default]
+    Own,
+    /// With `--allow-programs`.
+    Any,
+}
+
+/// Says that a program is about to run, or why it may not.
+pub fn admit_program(options: &serde_json::Map<String, serde_json::Value>, allowed: bool) -> Result<()> {
+    let shown = |key| options.get(key).map(ToString::to_string);
+    let what =
+        shown("command").or_else(|| Some(format!("{} for {}", shown("python")?, shown("id")?))).unwrap_or_default();
+    if !allowed {
+        let help = "read its `[env]`, and if you trust that, add `--allow-programs`";
+        return Err(Error::new(printable(&format!("the environment would run {what} outside the sandbox"))).help(help));
+    }
+    tracing::info!("running {} outside the sandbox, with your rights", printable(&what));
+    Ok(())
+}
 
 /// The limits for which `is_foreign` holds can be lowered, but not raised.
 pub fn granted_limits(asked: Limits, is_foreign: impl Fn(&str) -> bool) -> Limits {

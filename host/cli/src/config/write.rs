@@ -45,6 +45,9 @@ impl Resolved<'_> {
             if values.get("overlap") == Some(&false.into()) {
                 values.retain(|key, _| !["actors", "loaders", "queue", "when_full"].contains(&key.as_str()));
             }
+            if section == "eval" && job.eval_env.spec.has_tasks() {
+                values.retain(|key, _| key != "episodes");
+            }
             if !values.values().all(Value::is_null) {
                 tables.push((section, String::new(), values));
             }

@@ -1,7 +1,7 @@
 ---
 apiVersion: batch/v1
 kind: Job
-metadata: { name: @NAME@-@PART@, labels: { sandlot/run: @NAME@ } }
+metadata: { name: @NAME@-@PART@, labels: { sandlot/run: "@NAME@" } }
 spec:
   completionMode: Indexed
   completions: @COUNT@
@@ -12,7 +12,7 @@ spec:
       - { action: Ignore, onPodConditions: [{ type: DisruptionTarget, status: "True" }] }
       - { action: FailJob, onExitCodes: { operator: In, values: [2] } }
   template:
-    metadata: { labels: { sandlot/run: @NAME@, sandlot/part: @PART@ } }
+    metadata: { labels: { sandlot/run: "@NAME@", sandlot/part: @PART@ } }
     spec:
       restartPolicy: Never
       automountServiceAccountToken: false
@@ -22,7 +22,7 @@ spec:
           image: @IMAGE@
           args: @ARGUMENTS@
           env:
-            - { name: MASTER_ADDR, value: @NAME@ }
+            - { name: MASTER_ADDR, value: "@NAME@" }
             - { name: MASTER_PORT, value: "@PORT@" }
             - { name: NVIDIA_DRIVER_CAPABILITIES, value: "graphics,compute,utility" }
           resources: { limits: @RESOURCES@ }
@@ -30,6 +30,6 @@ spec:
             - { name: secret, mountPath: /secret, readOnly: true }
             - { name: recipe, mountPath: /recipe, readOnly: true }
 @MOUNT@      volumes:
-        - { name: secret, secret: { secretName: @NAME@, defaultMode: 288 } }
-        - { name: recipe, configMap: { name: @NAME@ } }
+        - { name: secret, secret: { secretName: "@NAME@", defaultMode: 288 } }
+        - { name: recipe, configMap: { name: "@NAME@" } }
 @VOLUME@

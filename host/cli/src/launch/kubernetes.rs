@@ -62,7 +62,7 @@ pub fn manifests(plan: &Plan, args: &Kubernetes) -> Result<String> {
         ];
         let (mount, volume) = (
             "            - { name: runs, mountPath: /runs }\n",
-            format!("        - {{ name: runs, persistentVolumeClaim: {{ claimName: {name} }} }}\n"),
+            format!("        - {{ name: runs, persistentVolumeClaim: {{ claimName: {name:?} }} }}\n"),
         );
         let values = [
             ("PART", if leads { "leader".into() } else { format!("{role}s") }),

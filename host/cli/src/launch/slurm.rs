@@ -1,4 +1,4 @@
-//! A batch script . Where the roles need different resources, its job is heterogeneous, with a component for each.
+//! A batch script. Where the roles need different resources, its job is heterogeneous, with a component for each.
 
 use std::io::Write;
 use std::path::Path;

@@ -149,14 +149,16 @@ impl Hub {
     /// Accepts nodes, and waits for those that the job needs, or until `stop` is set. `config` is the job's.
     pub fn gather(self: &Arc<Self>, config: String, stop: &Arc<AtomicBool>) -> Result<()> {
         let names = |table: &Table| table.columns().map(|(_, spec)| spec.name.clone()).collect();
-        let plugins =
-            std::collections::BTreeSet::from_iter(self.job.choices().map(|choice| choice.plugin.hash.clone()));
+        let plugins = std::collections::BTreeSet::from_iter(
+            self.job.choices().filter(|choice| !choice.plugin.is_program()).map(|choice| choice.plugin.hash.clone()),
+        );
         let columns = self.model.get().into_iter().flatten().map(names).collect();
         let (ClusterSettings { silence_seconds, compress, .. }, incarnation) = (self.settings, self.incarnation);
         _ = self.briefing.set(Briefing {
             incarnation,
             config,
             plugins: Vec::from_iter(plugins),
+            spec: crate::wire::spec_digest(&self.job),
             columns,
             silence_seconds,
             compress,

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use quinn::{Connection, ConnectionError, Incoming};
 use rkyv::util::AlignedVec;
 use sandlot_sandbox::{Error, Result, printable};
-use sandlot_train::{Evaluation, metric_names};
+use sandlot_train::{Evaluation, evaluation_names};
 use tokio::sync::mpsc;
 use tracing::{info, warn};
 
@@ -194,6 +194,7 @@ impl Hub {
         state.machine.heard(node, self.origin.elapsed());
         match message {
             Control::Heartbeat => {}
+            Control::Servers(json) => peer.meter.servers = serde_json::from_str(&json).map_err(|_| unexpected())?,
             Control::Warning(text) => warn!("{}: {}", who(), printable(&text)),
             Control::Failed(text) if peer.device.is_some() => self.fail(Error::new(printable(&text)).during(who())),
             Control::Failed(text) => return Err(Error::new(text)),
@@ -207,7 +208,7 @@ impl Hub {
             }
             Control::Evaluated(numbers) => {
                 let (result, names) =
-                    (peer.evaluation.take().ok_or_else(unexpected)?, metric_names(&self.job.eval_env.spec));
+                    (peer.evaluation.take().ok_or_else(unexpected)?, evaluation_names(&self.job.eval_env.spec));
                 if let Some(&[episodes, mean_return, std_return, mean_length, unfinished, ref metrics @ ..]) =
                     numbers.as_deref()
                 {
@@ -217,7 +218,15 @@ impl Hub {
                         unfinished as usize,
                         names.into_iter().zip(metrics.iter().copied()).collect(),
                     );
-                    _ = result.send(Evaluation { episodes, mean_return, std_return, mean_length, unfinished, metrics });
+                    _ = result.send(Evaluation {
+                        episodes,
+                        mean_return,
+                        std_return,
+                        mean_length,
+                        unfinished,
+                        metrics,
+                        scores: Vec::new(),
+                    });
                 }
             }
             _ => return Err(unexpected()),

@@ -19,7 +19,10 @@ pub(super) struct Meter {
     pub lag: u64,
     /// The bytes from it, and to it.
     pub traffic: [Arc<AtomicU64>; 2],
+    /// As it last reported them.
+    pub servers: Vec<Value>,
     rate: f64,
+
     /// When the rate was last worked out, and the steps then.
     since: (Duration, u64),
 }
@@ -46,7 +49,7 @@ impl Hub {
         let rate: f64 = state.peers.values().map(|peer| peer.meter.rate).sum();
         let leader = json!({
             "name": format!("{}/0", self.identity.0), "role": Role::Learner, "pid": std::process::id(), "steps": state.step,
-            "device": self.identity.1, "steps_per_second": rate + 0.0, "lag": 0, "envs": 0,
+            "device": self.identity.1, "steps_per_second": rate + 0.0, "lag": 0, "servers": self.job.sandbox.runtime.roster.status(), "envs": 0,
             "bytes_sent": total(1), "bytes_received": total(0), "last_contact_seconds": 0.0,
         });
         let others = state.peers.iter().map(|(&node, Peer { name, role, pid, device, meter, .. })| {
@@ -54,7 +57,7 @@ impl Hub {
             json!({
                 "name": name, "role": role, "pid": pid, "steps": if *role == Role::Learner { state.step } else { meter.steps },
                 "device": device, "steps_per_second": meter.rate, "lag": meter.lag, "envs": state.machine.load(node),
-                "bytes_sent": sent, "bytes_received": received,
+                "servers": meter.servers, "bytes_sent": sent, "bytes_received": received,
                 "last_contact_seconds": now.saturating_sub(state.machine.last_heard(node)).as_secs_f64(),
             })
         });

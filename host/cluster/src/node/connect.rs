@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use quinn::{Connection, ConnectionError, Endpoint};
 use rkyv::util::AlignedVec;
+use sandlot_sandbox::servers::Roster;
 use sandlot_sandbox::{Error, Result, printable};
 use sandlot_train::Weights;
 use tokio::sync::mpsc;
@@ -39,6 +40,8 @@ pub(super) struct Session {
     pub wanted: Vec<String>,
     pub control: mpsc::Sender<Control>,
     pub newest: Arc<Newest>,
+    /// Set once it has ended.
+    pub halt: Arc<AtomicBool>,
     bulk: mpsc::Sender<Arc<AlignedVec>>,
     events: Mutex<mpsc::Receiver<Event>>,
     /// Set before `events` closes.
@@ -147,17 +150,19 @@ impl Session {
         let silence = Duration::try_from_secs_f64(briefing.silence_seconds).unwrap_or(BEAT);
         let (slot, ending, stop) =
             (Some(newest.clone()).filter(|_| node.role == Role::Actor), over.clone(), node.stop.clone());
-        let linger = node.linger;
+        let (linger, roster, halt) = (node.linger, node.roster.clone(), Arc::<AtomicBool>::default());
+        let halted = halt.clone();
         tokio::spawn(async move {
             let Link { control: (speak, listen), bulk: (send, receive) } = link;
             let departure = tokio::select! {
                 biased;
                 ended = listen_to(listen, &heard, silence) => ended,
-                ended = speak_to(speak, told, &stop, linger) => ended,
+                ended = speak_to(speak, told, &stop, linger, &roster) => ended,
                 Err(error) = send_all(send, queued) => Departure::Lost(error),
                 Err(error) = receive_all(receive, &heard, slot) => Departure::Lost(error),
             };
             *ending.lock() = Some(departure);
+            halted.store(true, Ordering::Relaxed);
         });
         Ok(Self {
             briefing,
@@ -165,6 +170,7 @@ impl Session {
             wanted,
             control,
             newest,
+            halt,
             bulk,
             events: Mutex::new(events),
             over,
@@ -243,10 +249,16 @@ async fn speak_to(
     mut told: mpsc::Receiver<Control>,
     stop: &AtomicBool,
     linger: Duration,
+    roster: &Roster,
 ) -> Departure {
     let mut stopped = None;
     while !stop.load(Ordering::Relaxed) || stopped.get_or_insert_with(Instant::now).elapsed() < linger {
-        let Some(message) = timeout(BEAT / 2, told.recv()).await.unwrap_or(Some(Control::Heartbeat)) else { break };
+        let beat = || {
+            Some(roster.status())
+                .filter(|all| !all.is_empty())
+                .map_or(Control::Heartbeat, |all| Control::Servers(serde_json::json!(all).to_string()))
+        };
+        let Some(message) = timeout(BEAT / 2, told.recv()).await.unwrap_or_else(|_| Some(beat())) else { break };
         if let Err(error) = outlet.tell(&message).await {
             return Departure::Lost(error);
         }

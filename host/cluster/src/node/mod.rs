@@ -68,6 +68,8 @@ pub struct Node {
     pub stop: Arc<AtomicBool>,
     /// How long it works on after that, unless the leader stops first.
     pub linger: Duration,
+    /// Its servers, whose status goes to the leader.
+    pub roster: Arc<sandlot_sandbox::servers::Roster>,
     /// See [`Warnings`].
     pub warnings: Warnings,
 }
@@ -119,6 +121,11 @@ impl Node {
             store(&self.cache, hash, wasm).map_err(Departure::Refused)?;
         }
         let outpost = prepare(&session.briefing.config).map_err(Departure::Refused)?;
+        if crate::wire::spec_digest(&outpost.job) != session.briefing.spec {
+            return Err(Departure::Refused(Error::new(
+                "the environment has other spaces or tasks here than on the leader",
+            )));
+        }
         info!(
             "working as {} {} for {}, on {}",
             if self.role == Role::Learner { "a" } else { "an" },
@@ -129,7 +136,7 @@ impl Node {
         match self.role {
             Role::Actor => work::act(session, &outpost),
             Role::Learner => work::learn(session, &outpost),
-            Role::Evaluator => work::evaluate(session, &outpost, &self.stop),
+            Role::Evaluator => work::evaluate(session, &outpost),
         }
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::Ordering;
 
 use sandlot_sandbox::Error;
 use sandlot_tensor::random::Key;
@@ -57,7 +57,9 @@ pub(super) fn act(session: &Session, outpost: &Outpost) -> Outcome<()> {
             (collect().map_err(Departure::Failed)?, outpost.job.sandbox.restarts.load(Ordering::Relaxed));
         let sampler = &samplers[&order.lease];
         let shares = Vec::from_iter((0..sampler.shares()).map(|share| sampler.fragments(share)));
-        let all = || shares.iter().flat_map(|share| share.iter());
+        let mut sorted = Vec::from_iter(shares.iter().flat_map(|share| share.iter()));
+        sorted.sort_by_key(|own| own.environments.start);
+        let all = || sorted.iter();
         let size = all().flat_map(|own| &own.tables).flat_map(columns).map(|words| 4 * words.0.len()).sum();
         let fragments = WireFragments {
             ticket: order.ticket,
@@ -83,7 +85,7 @@ fn next_bulk(session: &Session) -> Outcome<Message> {
     if let Event::Bulk(message) = session.next()? { Ok(message) } else { Err(Departure::Lost(unexpected())) }
 }
 
-pub(super) fn evaluate(session: &Session, outpost: &Outpost, stop: &AtomicBool) -> Outcome<()> {
+pub(super) fn evaluate(session: &Session, outpost: &Outpost) -> Outcome<()> {
     let mut evaluator = outpost.evaluator().map_err(Departure::Refused)?;
     session.tell(Control::Ready(outpost.device().into()))?;
     loop {
@@ -92,9 +94,9 @@ pub(super) fn evaluate(session: &Session, outpost: &Outpost, stop: &AtomicBool) 
             return Err(Departure::Lost(unexpected()));
         };
         let found = evaluator
-            .run_or_restart(&sent.to_weights(), outpost.job.settings.eval.max_length, stop)
+            .run_or_restart(&sent.to_weights(), outpost.job.settings.eval.max_length, &session.halt)
             .map_err(Departure::Failed)?;
-        let numbers = |Evaluation { episodes, mean_return, std_return, mean_length, unfinished, metrics }| {
+        let numbers = |Evaluation { episodes, mean_return, std_return, mean_length, unfinished, metrics, .. }| {
             let first = [episodes as f64, mean_return, std_return, mean_length, unfinished as f64];
             first.into_iter().chain(metrics.into_iter().map(|(_, value): (String, _)| value)).collect()
         };

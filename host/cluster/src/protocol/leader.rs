@@ -221,6 +221,14 @@ impl Leader {
             self.revoke(id);
             self.hand_out();
         }
+        // The slowest sets the pace, so all start afresh once it has a quarter more than its share.
+        let actors = self.actors();
+        let uneven = 4 * actors[actors.len() - 1].0 > 5 * (self.envs as usize).div_ceil(actors.len());
+        if uneven && (between_rounds || matches!(self.demand, Some(Demand::Steps(_)))) {
+            Vec::from_iter(self.leases.keys().copied()).into_iter().for_each(|id| self.revoke(id));
+            self.unheld = vec![(0..self.envs, true)];
+            self.hand_out();
+        }
         self.order();
     }
 

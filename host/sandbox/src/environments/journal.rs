@@ -8,7 +8,7 @@ use std::sync::{Arc, OnceLock};
 
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::log::{Call, Header, Line, action_parts, from_episode_starts};
+use super::log::{Call, Header, Line, Logged, action_parts, from_episode_starts};
 use crate::bindings::guest::environment::Start;
 use crate::results::Results;
 use crate::sandbox::CallLogs;
@@ -57,8 +57,8 @@ fn list<T>(words: &mut Vec<u32>, items: impl Iterator<Item = T>, mut push: impl 
     words[at] = items.map(|item| push(words, item)).count() as u32;
 }
 
-fn push_start(words: &mut Vec<u32>, (slot, seed): (u32, u64)) {
-    words.extend([slot, seed as u32, (seed >> 32) as u32]);
+fn push_start(words: &mut Vec<u32>, &Start { slot, seed, task }: &Start) {
+    words.extend([slot, seed as u32, (seed >> 32) as u32, task.unwrap_or(u32::MAX)]);
 }
 
 impl Journal {
@@ -77,7 +77,7 @@ impl Journal {
         }
         let words = &mut self.pages[1].words;
         words.push(kind as u32);
-        list(words, starts.iter().map(|start| (start.slot, start.seed)), push_start);
+        list(words, starts.iter(), push_start);
         list(words, idle.iter().copied(), Vec::push);
         list(words, strings.iter(), |words, bytes| {
             words.push(bytes.len() as u32);
@@ -92,8 +92,8 @@ impl Journal {
         self.settings.insert(name.into(), value);
     }
 
-    /// Each call that was begun must be ended. `began` has the slot and the seed of each new episode.
-    pub fn end(&mut self, began: impl Iterator<Item = (u32, u64)>, results: Option<&Results>) {
+    /// Each call that was begun must be ended. `began` has the start of each new episode.
+    pub fn end<'a>(&mut self, began: impl Iterator<Item = &'a Start>, results: Option<&Results>) {
         let words = &mut self.pages[1].words;
         list(words, began, push_start);
         let at = words.len();
@@ -143,11 +143,13 @@ impl Journal {
                 .as_chunks()
                 .0
                 .iter()
-                .map(|&[slot, low, high]| (slot, u64::from(high) << 32 | u64::from(low)))
+                .map(|&[slot, low, high, task]| {
+                    Logged(slot, u64::from(high) << 32 | u64::from(low), Some(task).filter(|&task| task != u32::MAX))
+                })
                 .collect()
         };
         let (kind, given, idle) =
-            (KINDS[*rest.split_off_first()? as usize], starts(items(rest, 3)?), items(rest, 1)?.to_vec());
+            (KINDS[*rest.split_off_first()? as usize], starts(items(rest, 4)?), items(rest, 1)?.to_vec());
         let count = *rest.split_off_first()?;
         let string = |_| {
             let len = *rest.split_off_first()? as usize;
@@ -167,7 +169,7 @@ impl Journal {
             Kind::Save => Call::Save,
             Kind::Load => Call::Load { states: strings.into_iter().map(hex::encode).collect() },
         };
-        let (began, digests) = (starts(items(rest, 3)?), items(rest, 1)?);
+        let (began, digests) = (starts(items(rest, 4)?), items(rest, 1)?);
         Some(Line {
             began,
             digests: self.columns.iter().cloned().zip(digests.iter().copied()).collect(),

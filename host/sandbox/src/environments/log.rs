@@ -28,7 +28,8 @@ pub struct Header {
     pub folder: Option<PathBuf>,
     /// False if the calls start with the episodes that were running, and not with the instance.
     pub whole: bool,
-    pub(super) options: Map<String, Value>,
+    /// Its options.
+    pub options: Map<String, Value>,
     /// The number in the job of its first environment.
     pub(super) first: usize,
     pub(super) slots: usize,
@@ -53,8 +54,11 @@ impl Header {
     }
 }
 
-/// A slot, and the seed of an episode in it.
-pub(super) type Starts = Vec<(u32, u64)>;
+/// A slot, and the seed and the task of an episode in it.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub(super) struct Logged(pub u32, pub u64, #[serde(default, skip_serializing_if = "Option::is_none")] pub Option<u32>);
+
+pub(super) type Starts = Vec<Logged>;
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(tag = "call", rename_all = "lowercase")]
@@ -101,18 +105,18 @@ pub(super) fn from_episode_starts(mut lines: Vec<Line>, slots: usize) -> Vec<Lin
         let rest = lines.split_off(start);
         return lines.into_iter().filter(|line| matches!(line.call, Call::Set { .. })).chain(rest).collect();
     }
-    let mut seeds = vec![None; slots];
+    let mut seeds: Vec<Option<Logged>> = vec![None; slots];
     for Line { call, digests, began, .. } in &mut lines {
         if let Call::Step { upcoming, idle, .. } = call
-            && seeds.contains(&None)
+            && seeds.iter().any(Option::is_none)
         {
             let waits = |slot: u32| seeds[slot as usize].is_none();
-            upcoming.retain(|&(slot, _)| !waits(slot));
+            upcoming.retain(|start| !waits(start.0));
             *idle = (0..slots as u32).filter(|slot| waits(*slot) || idle.binary_search(slot).is_ok()).collect();
             digests.clear();
         }
-        began.iter().for_each(|&(slot, seed)| _ = seeds[slot as usize].get_or_insert(seed));
+        began.iter().for_each(|&start| _ = seeds[start.0 as usize].get_or_insert(start));
     }
-    let starts = (0..).zip(seeds.into_iter().map(Option::unwrap_or_default)).collect();
+    let starts = (0..).zip(seeds).map(|(slot, start)| start.unwrap_or(Logged(slot, 0, None))).collect();
     [Line::of(Call::Reset { starts })].into_iter().chain(lines).collect()
 }

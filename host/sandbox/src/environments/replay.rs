@@ -6,8 +6,9 @@ use std::sync::Arc;
 use sandlot_tensor::random::Key;
 
 use super::journal::digest;
-use super::log::{Call, Header, Line, Starts, action_parts};
-use super::member::{Lent, Member};
+use super::log::{Call, Header, Line, Logged, Starts, action_parts};
+use super::member::{Member, Post};
+use super::simulator::Lent;
 use crate::bindings::guest::environment::Start;
 use crate::choice::Choice;
 use crate::description::parse_document;
@@ -23,6 +24,8 @@ use crate::spec::Spec;
 pub enum Replayed {
     /// So many calls gave what they had given.
     Same(usize),
+    /// Likewise, and the next succeeded, where a server had been killed or had hung, with this error.
+    Spared(usize, String),
     /// So did all before this line, which failed, as it had.
     Failed(usize, Error),
     /// This line was the first to give something else.
@@ -57,7 +60,14 @@ impl<R: BufRead> CallLog<R> {
         }
         let spec = Spec::of(sandbox, &choice)?;
         super::check_size(sandbox, &choice, &spec, slots)?;
-        let mut member = Member::open(sandbox, &choice, &spec, Key(key), 0..slots, first.min(u32::MAX as usize), 0)?;
+        let mut member = Member::open(
+            sandbox,
+            &choice,
+            &spec,
+            Key(key),
+            Post { rows: 0..slots, first: first.min(u32::MAX as usize), restarts: 0 },
+            0,
+        )?;
         let (mut results, parts, mut calls) =
             (Some(Box::new(Results::new(spec.clone(), slots))), action_parts(&spec), 0);
         let mut lines = self.lines.zip(2..).peekable();
@@ -68,7 +78,7 @@ impl<R: BufRead> CallLog<R> {
             let Line { call, digests, error, .. } =
                 serde_json::from_str(&text).map_err(|error| unusable(error.to_string()))?;
             let different = |how: String| Ok(Replayed::Different(number, printable(&how)));
-            match (make(call, &mut member, &mut results, &parts).map_err(unusable)?, error) {
+            match (make(call, &mut member, &mut results, &parts, &spec).map_err(unusable)?, error) {
                 (Err(error), Some(logged)) if error.message.lines().next() != logged.lines().next() => {
                     return different(format!("the call had failed with: {logged}\nIt now fails with: {error}"));
                 }
@@ -76,6 +86,10 @@ impl<R: BufRead> CallLog<R> {
                 (Err(_), Some(_)) if lines.peek().is_some() => calls += 1,
                 (Err(error), Some(_)) => return Ok(Replayed::Failed(number, error)),
                 (Err(error), None) => return different(format!("the call had succeeded, and now fails: {error}")),
+                // A server that was killed or frozen from outside does nothing wrong the second time.
+                (Ok(()), Some(logged)) if crate::servers::may_be_outside_cause(&logged) => {
+                    return Ok(Replayed::Spared(calls, printable(&logged)));
+                }
                 (Ok(()), Some(logged)) => return different(format!("the call now succeeds, but had failed: {logged}")),
                 (Ok(()), None) => calls += 1,
             }
@@ -99,19 +113,26 @@ fn make(
     member: &mut Member,
     results: &mut Lent,
     parts: &[(Part, usize)],
+    spec: &Spec,
 ) -> std::result::Result<Result<()>, String> {
-    let slots = member.rows.len();
+    let slots = member.post.rows.len();
     let starts = |starts: Starts| {
-        ensure!(starts.iter().all(|&(slot, _)| (slot as usize) < slots), "there are only {slots} slots");
-        Ok(starts.into_iter().map(|(slot, seed)| Start { slot, seed, task: None }).collect::<Vec<_>>())
+        ensure!(starts.iter().all(|start| (start.0 as usize) < slots), "there are only {slots} slots");
+        ensure!(
+            starts.iter().all(|start| start.2.is_none_or(|task| (task as usize) < spec.corpus.tasks.len())),
+            "there is no such task"
+        );
+        let start = |Logged(slot, seed, task)| Start { slot, seed, task: task.or(spec.corpus.draw(0)) };
+        Ok(starts.into_iter().map(start).collect::<Vec<_>>())
     };
     Ok(match call {
         Call::Reset { starts: given } => member.reset(results, &starts(given)?),
         Call::Step { actions, upcoming, idle } => {
             let lengths = parts.iter().map(|(part, agents)| part.width() * agents * slots);
             ensure!(lengths.eq(actions.iter().map(Vec::len)), "its actions do not fit the environment");
-            member.actions = parts.iter().zip(&actions).map(|((part, _), numbers)| part.bytes(numbers)).collect();
-            (member.upcoming, member.idle) = (starts(upcoming)?, idle);
+            member.next.actions = parts.iter().zip(&actions).map(|((part, _), numbers)| part.bytes(numbers)).collect();
+            (member.next.upcoming, member.next.idle) = (starts(upcoming)?, idle);
+            member.simulator.post(&member.next);
             member.step(results)
         }
         Call::Set { name, value } => member.set(&name, value),

@@ -29,14 +29,16 @@ pub struct Columns {
     pub last_reward: Column,
     /// `chance`: in replay, how much likelier the window was to be drawn than under a uniform draw.
     pub chance: Column,
-    /// `valid`: in a game, 0 in the rows that pad an agent's steps.
+    /// `valid`: 0 in padding, and in the steps of a task that is not to be trained on.
     pub valid: Option<Column>,
+    /// `task` and `group`: with whole episodes, the number of each one's task, and of its group of rollouts in the batch.
+    pub origin: Option<[Column; 2]>,
     /// Each `state.NAME`, and the `carry.NAME` that it becomes.
     pub states: Vec<(Column, Column)>,
 }
 
 impl Columns {
-    pub(super) fn declare(graph: &mut Graph, spec: &Spec) -> Result<Self> {
+    pub(super) fn declare(graph: &mut Graph, spec: &Spec, episodes: bool) -> Result<Self> {
         let ([mut observation, mut next, mut action], [mut mask, mut next_mask]): ([Vec<_>; 3], [Vec<_>; 2]) =
             Default::default();
         for part in &spec.observation {
@@ -68,7 +70,13 @@ impl Columns {
             start: graph.declare("start", Dtype::U8, &[])?,
             last_reward: graph.declare("last_reward", Dtype::F32, &[])?,
             chance: graph.declare("chance", Dtype::F32, &[])?,
-            valid: spec.in_game.then(|| graph.declare("valid", Dtype::U8, &[])).transpose()?,
+            origin: match episodes {
+                true => Some([graph.declare("task", Dtype::I32, &[])?, graph.declare("group", Dtype::I32, &[])?]),
+                false => None,
+            },
+            valid: (spec.in_game || spec.has_tasks() || episodes)
+                .then(|| graph.declare("valid", Dtype::U8, &[]))
+                .transpose()?,
             states: Vec::new(),
         })
     }

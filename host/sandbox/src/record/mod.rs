@@ -67,7 +67,7 @@ impl Recorder {
         let mut graph = Graph::new(sandbox.limits.graph());
         Ok(Self {
             acting: graph.program("act", View::Steps(usize::MAX))?,
-            columns: Columns::declare(&mut graph, spec)?,
+            columns: Columns::declare(&mut graph, spec, algorithm.plugin.description.can("episodes"))?,
             graph,
             spec: spec.clone(),
             policies: policies.clone(),

@@ -204,6 +204,12 @@ impl Results {
         metrics.flat_map(move |column| floats(&column.data[position * 4..][..4]))
     }
 
+    /// Visits each column, with all its rows.
+    pub fn each_column(&self, visit: &mut impl FnMut(String, &[u8])) {
+        self.columns.iter().for_each(|column| visit(self.prefix.clone() + &column.name, &column.data));
+        self.groups.iter().for_each(|group| group.each_column(visit));
+    }
+
     /// Visits what the last call to an instance delivered, column by column.
     pub(crate) fn delivered(&self, visit: &mut impl FnMut([&str; 2], &[u8])) {
         for column in &self.columns {
@@ -231,7 +237,7 @@ impl Results {
         self.window = window;
     }
 
-    fn put(&mut self, name: &str, bytes: &[u8]) -> Result<(), String> {
+    pub(crate) fn put(&mut self, name: &str, bytes: &[u8]) -> Result<(), String> {
         if let Some(group) = self.groups.iter_mut().find(|group| name.starts_with(&group.prefix)) {
             return group.put(name, bytes);
         }

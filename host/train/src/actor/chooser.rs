@@ -28,6 +28,8 @@ pub(super) struct Chooser {
     pub outputs: Vec<Column>,
     /// Whether it has failed for the acting program's fault, which is most often the weights'.
     pub misacted: bool,
+    /// The number of the environment whose randomness its first row has.
+    pub dealt: usize,
     engine: Engine,
     noise: Key,
     /// For each part of the action that is bytes, which the program writes as integers.
@@ -51,7 +53,17 @@ impl Chooser {
         let mut now = Table::new(known, 1, count);
         columns.mask.iter().flatten().for_each(|&mask| now.values_mut::<u8>(mask).fill(1));
         let narrowed = spec.action.iter().map(|part| (part.space.dtype() == Dtype::U8).then(Vec::new)).collect();
-        Ok(Self { recording: recording.clone(), rows, now, outputs, misacted: false, engine, noise, narrowed })
+        Ok(Self {
+            recording: recording.clone(),
+            dealt: rows.environments.start,
+            rows,
+            now,
+            outputs,
+            misacted: false,
+            engine,
+            noise,
+            narrowed,
+        })
     }
 
     /// The parts of the learner's state that acting depends on.
@@ -67,7 +79,7 @@ impl Chooser {
 
     /// Starts to choose for every row. On a GPU this returns before that is done.
     pub fn begin(&mut self, step: u64) -> Result<()> {
-        let first_row = (self.rows.environments.start * self.rows.width) as u32;
+        let first_row = (self.dealt * self.rows.width) as u32;
         self.engine.table_mut().paste(&self.now, 0);
         self.engine.upload()?;
         let ran = self.engine.run(self.recording.acting, Pass { key: self.noise.at(step), shuffle: false, first_row });

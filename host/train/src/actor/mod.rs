@@ -4,6 +4,7 @@ mod chooser;
 mod game;
 mod seats;
 mod solo;
+mod wave;
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -14,6 +15,7 @@ use sandlot_tensor::{Device, Table};
 
 use self::chooser::{Chooser, Rows};
 use self::game::Game;
+pub(crate) use self::wave::Wave;
 use crate::checkpoint::Arrays;
 use crate::episodes::Tally;
 use crate::job::World;
@@ -50,6 +52,18 @@ pub(crate) struct Actor {
 impl Actor {
     /// An actor for some of `envs` environments. It needs weights, and a reset or a restore.
     pub fn new(sandbox: &Sandbox, setup: &Setup, device: &Device, numbers: Range<usize>, envs: usize) -> Result<Self> {
+        Self::among(sandbox, setup, device, numbers, envs, 1)
+    }
+
+    /// Likewise, with at least so many instances or servers.
+    pub fn among(
+        sandbox: &Sandbox,
+        setup: &Setup,
+        device: &Device,
+        numbers: Range<usize>,
+        envs: usize,
+        members: usize,
+    ) -> Result<Self> {
         let &Setup { world, lineup, recordings, key, exploring } = setup;
         let mut choosers = Vec::new();
         for (trainee, recording) in recordings.iter().enumerate() {
@@ -64,12 +78,13 @@ impl Actor {
         }
         let by_agent = world.spec.is_game() || choosers.is_empty();
         Ok(Self {
-            environments: Environments::open(
+            environments: Environments::among(
                 sandbox,
                 &world.choice,
                 &world.spec,
                 key.named("episodes"),
                 numbers.clone(),
+                members,
             )?,
             tally: Tally::new(numbers.len()),
             game: by_agent.then(|| Game::new(sandbox, setup, numbers, &choosers)).transpose()?,
@@ -148,8 +163,16 @@ impl Actor {
             game.step(choosers, environments, step, store)?;
             game.count(environments.results(), tally, step);
         } else {
-            solo::step(&mut choosers[0], environments, store.map(|(fragments, time)| (&mut fragments[0], time)))?;
+            let (mut store, earlier) = (store.map(|(fragments, time)| (&mut fragments[0], time)), tally.ended.len());
+            solo::step(
+                &mut choosers[0],
+                environments,
+                store.as_mut().map(|(fragment, time)| (&mut **fragment, *time)),
+            )?;
             tally.add(environments.results(), environments.results().rewards(), step, environments.numbers().start);
+            if let Some((fragment, time)) = store {
+                solo::mark_valid(&choosers[0], fragment, time, &tally.ended[earlier..]);
+            }
         }
         Ok(())
     }

@@ -2,10 +2,11 @@
 
 use std::ops::Range;
 
-use sandlot_sandbox::{Environments, Result, Results};
+use sandlot_sandbox::{Environments, Fate, Result, Results};
 use sandlot_tensor::Table;
 
 use super::chooser::Chooser;
+use crate::episodes::Episode;
 
 /// Takes the chosen actions, and stores the step at a time of a fragment.
 pub(super) fn step(
@@ -42,6 +43,21 @@ pub(super) fn step(
     columns.states.iter().for_each(|&(state, carry)| chooser.carry(state, carry));
     observe(chooser, results, 0..0);
     Ok(())
+}
+
+/// Marks a step as one to train on; and takes that back, as far as the fragment reaches, for episodes whose tasks turn out not to be.
+pub(super) fn mark_valid(
+    Chooser { recording, rows, .. }: &Chooser,
+    fragment: &mut Table,
+    time: usize,
+    ended: &[Episode],
+) {
+    let Some(valid) = recording.columns.valid else { return };
+    fragment.put(valid, time, 0, &vec![1; fragment.batch()]);
+    for episode in ended.iter().filter(|episode| recording.spec.corpus.fate(&episode.metrics) != Fate::Played) {
+        let row = episode.place.1 - rows.environments.start;
+        (0..=time).rev().take(episode.length as usize).for_each(|time| fragment.put(valid, time, row, &[0]));
+    }
 }
 
 /// Takes in the observations, and clears the past of rows that were reset or whose episode ended.

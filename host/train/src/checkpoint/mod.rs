@@ -38,6 +38,9 @@ pub struct Progress {
     pub updates: u64,
     /// The training episodes that have ended.
     pub episodes: u64,
+    /// Those, beside them, whose tasks were invalid.
+    #[serde(default)]
+    pub invalid: u64,
     /// The restarts of environments that trapped.
     #[serde(default)]
     pub restarts: u64,

@@ -180,9 +180,9 @@ impl Checkpoints {
         write().inspect_err(|_| _ = fs::remove_dir_all(&partial)).map_err(cannot("write the checkpoint", &path))
     }
 
-    /// Removes all but the newest `keep` whole checkpoints, and the best that each of those knows.
-    pub(crate) fn prune(&self, keep: usize) -> Result<()> {
-        let (mut whole, mut best) = (0, Vec::new());
+    /// Removes all but the newest `keep` whole checkpoints, the best that each of those knows, and the one at a `spared` step.
+    pub(crate) fn prune(&self, keep: usize, spared: Option<u64>) -> Result<()> {
+        let (mut whole, mut best) = (0, Vec::from_iter(spared));
         for step in self.steps()? {
             if whole < keep {
                 if let Ok(progress) = self.read_files(step).and_then(|[.., manifest]| parse_progress(&manifest, step)) {

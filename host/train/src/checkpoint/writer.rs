@@ -20,7 +20,8 @@ impl Writer {
                 let _span = tracing::debug_span!("write", step = checkpoint.progress.step).entered();
                 metrics.sync_data().map_err(|error| Error::new(format!("cannot write the metrics: {error}")))?;
                 checkpoints.save(&checkpoint)?;
-                checkpoints.prune(keep)
+                // A best one may come late, from an evaluation on another node.
+                checkpoints.prune(keep, checkpoint.progress.best.map(|best| best.step))
             })
         };
         let thread = thread::Builder::new().name("checkpoints".into()).spawn(work);

@@ -151,6 +151,10 @@ impl Trainer {
             .collect::<Result<Vec<_>>>()?;
         let recordings: Vec<_> = learners.iter().map(|learner| learner.recording.clone()).collect();
         let data = recordings[0].data;
+        if job.env.spec.has_tasks() && job.env.spec.corpus.training.is_empty() {
+            return Err(Error::new("all its tasks are held out, so none is left to train on")
+                .during(job.env.choice.plugin.title()));
+        }
         if recordings.iter().any(|recording| recording.data != data) {
             return Err(Error::new("its plan must be the same for every group").during(&recordings[0].title));
         }

@@ -38,6 +38,9 @@ pub(super) fn training(trainer: &mut Trainer, interval: &Interval, seconds: f64)
         .with("episode_length", episodes.length / episodes.count as f64)
         .with("steps_per_second", interval.steps as f64 / interval.seconds)
         .with("skipped_steps", learners.iter().map(|learner| learner.skipped()).sum::<u64>());
+    if job.env.spec.has_tasks() {
+        row = row.with("invalid_episodes", progress.invalid);
+    }
     for stage in Stage::ALL {
         row = row.with(&format!("{}_seconds", stage.name()), interval.busy[stage]);
     }

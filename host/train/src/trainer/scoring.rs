@@ -1,6 +1,9 @@
 //! A session's evaluations, here or on another node, and the search for the best checkpoint.
 
-use crossbeam_channel::{Receiver, TryRecvError};
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use crossbeam_channel::{Receiver, RecvTimeoutError, TryRecvError};
 use sandlot_sandbox::Result;
 
 use super::session::Session;
@@ -8,6 +11,9 @@ use super::{Trainer, rows};
 use crate::checkpoint::{Best, Checkpoint};
 use crate::evaluator::Evaluation;
 use crate::weights::Weights;
+
+/// A signal wakes no thread, so it is looked for this often.
+const GLANCE: Duration = Duration::from_millis(100);
 
 /// An evaluation that another node makes while training goes on.
 pub(super) struct Pending {
@@ -27,21 +33,32 @@ impl Session<'_> {
         let (weights, last) =
             (self.trainer.weights(), self.trainer.progress.step >= self.trainer.job.settings.run.steps);
         let found = match self.trainer.sampler.remote.as_ref().and_then(|remote| remote.evaluate(&weights)) {
-            Some(result) if !last => {
+            // A score that can end the run must be that of its last weights.
+            Some(result) if !last && self.trainer.job.settings.eval.stop_at.is_none() => {
                 (self.trainer.progress.seconds, self.trainer.progress.metrics_bytes) = (self.seconds(), self.log.len());
                 self.pending = Some(Pending { weights, result, checkpoint: self.trainer.checkpoint(false)? });
                 return Ok(earlier);
             }
-            result => result.and_then(|result| result.recv().ok()),
+            result => result.and_then(|result| self.wait_for(&result)),
         };
         Ok(self.score(found, &weights)? || earlier)
+    }
+
+    /// None if the evaluator is lost, or the run is asked to stop.
+    fn wait_for(&self, result: &Receiver<Evaluation>) -> Option<Evaluation> {
+        loop {
+            match result.recv_timeout(GLANCE) {
+                Err(RecvTimeoutError::Timeout) if !self.stop.load(Ordering::Relaxed) => {}
+                heard => return heard.ok(),
+            }
+        }
     }
 
     fn take_pending(&mut self, wait: bool) -> Result<bool> {
         let Some(Pending { result, .. }) = &self.pending else { return Ok(false) };
         let found = match result.try_recv() {
             Err(TryRecvError::Empty) if !wait => return Ok(false),
-            heard => heard.or_else(|_| result.recv()).ok(),
+            heard => heard.ok().or_else(|| self.wait_for(result)),
         };
         let Some(Pending { weights, mut checkpoint, .. }) = self.pending.take() else { return Ok(false) };
         let best = self.score(found, &weights)?;

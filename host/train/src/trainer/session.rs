@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Instant;
 
-use sandlot_sandbox::{CallLogs, Error, Result};
+use sandlot_sandbox::{CallLogs, Data, Error, Result};
 use sandlot_tensor::FAULT_STREAK;
 
 use super::rows::{self, Interval};
@@ -16,6 +16,7 @@ use crate::evaluator::Evaluation;
 use crate::folder::RunFolder;
 use crate::job::Job;
 use crate::metrics::Log;
+use crate::parameters::ParameterLog;
 use crate::pipeline::{Loaded, Pipeline};
 use crate::stages::{Busy, Clocks, Stage};
 
@@ -51,6 +52,7 @@ pub(super) struct Session<'a> {
     pub stop: &'a AtomicBool,
     pub log: Log,
     pub writer: Writer,
+    parameters: Option<ParameterLog>,
     clocks: Arc<Clocks>,
     started: Mark,
     logged: Mark,
@@ -87,6 +89,7 @@ impl<'a> Session<'a> {
             pipeline.start(&trainer.sampler, &clocks, flow, step..trainer.job.settings.run.steps)?;
         }
         Ok(Self {
+            parameters: ParameterLog::open(folder, &trainer.learners, &trainer.progress)?,
             trainer,
             folder,
             stop,
@@ -149,8 +152,11 @@ impl<'a> Session<'a> {
                 learner.load(all.map(|own| (&own.tables[trainee], own.rows(trainee, own.environments.clone()).start)))
             })
         });
-        let steps = self.trainer.recordings[0].data.steps() * self.trainer.job.settings.run.envs;
-        loaded.and_then(|()| self.update(step + steps as u64)).map_err(leaving(Sound::Nothing))
+        let steps = match self.trainer.recordings[0].data {
+            Data::Episodes(_) => self.trainer.sampler.episode_steps().max(1),
+            data => (data.steps() * self.trainer.job.settings.run.envs) as u64,
+        };
+        loaded.and_then(|()| self.update(step + steps)).map_err(leaving(Sound::Nothing))
     }
 
     /// Makes updates, of which the last is on a fresh batch. So no two checkpoints of one step differ.
@@ -191,7 +197,7 @@ impl<'a> Session<'a> {
         updated.and_then(|()| self.check_optimizers()).map_err(|error| error.during(format_args!("at step {step}")))?;
         self.trainer.progress.updates += 1;
         self.count(step);
-        Ok(())
+        self.parameters.iter_mut().try_for_each(|log| log.write(&self.trainer.learners, &self.trainer.progress))
     }
 
     fn count(&mut self, step: u64) {
@@ -200,6 +206,7 @@ impl<'a> Session<'a> {
 
         progress.flow = self.trainer.pipeline.as_ref().map(Pipeline::flow);
         progress.episodes += episodes.count;
+        progress.invalid += episodes.invalid;
         progress.recent_returns.extend(&episodes.recent);
         progress.recent_returns.drain(..progress.recent_returns.len().saturating_sub(RECENT));
         self.episodes.merge(&episodes);

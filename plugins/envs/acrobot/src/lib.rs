@@ -6,7 +6,7 @@
 use std::array;
 use std::f64::consts::{PI, TAU};
 
-use sandlot_sdk::{Action, Environment, Observation, Result, Space, Spec, Start, Step, environment, options};
+use sandlot_sdk::{Action, Canvas, Environment, Observation, Result, Space, Spec, Start, Step, environment, options};
 use serde::{Deserialize, Serialize};
 
 const GRAVITY: f64 = 9.8;
@@ -42,6 +42,16 @@ impl Environment for Acrobot {
     fn observe(&self, _: &Options, observation: &mut Observation) {
         let [shoulder, elbow, shoulder_spin, elbow_spin] = self.0;
         observation.put_rounded([shoulder.cos(), shoulder.sin(), elbow.cos(), elbow.sin(), shoulder_spin, elbow_spin]);
+    }
+
+    fn render(&self, _: &Options) -> Option<Canvas> {
+        let (mut canvas, [first, second, ..]) = (Canvas::new(240, [-2.2, -2.2], [2.2, 2.2]), self.0);
+        let elbow = [first.sin(), -first.cos()];
+        canvas.line([-2.2, 1.0], [2.2, 1.0], 0.03, Canvas::ORANGE);
+        canvas.line([0.0, 0.0], elbow, 0.16, Canvas::BLUE);
+        canvas.line(elbow, [elbow[0] + (first + second).sin(), elbow[1] - (first + second).cos()], 0.16, Canvas::BLUE);
+        [[0.0, 0.0], elbow].into_iter().for_each(|joint| canvas.disc(joint, 0.06, Canvas::INK));
+        Some(canvas)
     }
 
     fn step(&mut self, _: &Options, action: Action) -> Step {

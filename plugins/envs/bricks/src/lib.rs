@@ -1,7 +1,9 @@
 //! A ball bounces diagonally around a board of 12 by 12 cells. Each brick that it knocks out pays 1, and the episode ends
 //! when it gets past the paddle. The actions are left, stay and right.
 
-use sandlot_sdk::{Action, Dtype, Environment, Observation, Result, Space, Spec, Start, Step, environment, options};
+use sandlot_sdk::{
+    Action, Canvas, Dtype, Environment, Observation, Result, Space, Spec, Start, Step, environment, options,
+};
 use serde::{Deserialize, Serialize};
 
 const SIDE: i32 = 12;
@@ -80,6 +82,20 @@ impl Environment for Bricks {
             rows.fill(first);
         }
         observation.put(picture.as_flattened());
+    }
+
+    fn render(&self, _: &Options) -> Option<Canvas> {
+        let mut canvas = Canvas::new(240, [0.0, -f64::from(SIDE)], [SIDE.into(), 0.0]);
+        for cell in (0..SIDE * SIDE).map(|index| [index % SIDE, index / SIDE]) {
+            let [x, y] = [f64::from(cell[0]), -f64::from(cell[1])];
+            match self.contents(cell) {
+                [_, true, ..] => canvas.disc([x + 0.5, y - 0.5], 0.35, Canvas::INK),
+                [true, ..] => canvas.rectangle([x, y - 0.3], [x + 1.0, y - 0.7], Canvas::BLUE),
+                [_, _, true, _] => canvas.rectangle([x + 0.05, y - 0.05], [x + 0.95, y - 0.95], Canvas::ORANGE),
+                _ => {}
+            }
+        }
+        Some(canvas)
     }
 
     fn step(&mut self, _: &Options, action: Action) -> Step {

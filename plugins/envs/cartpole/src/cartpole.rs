@@ -1,6 +1,6 @@
 //! The cart and pole of Barto, Sutton and Anderson (1983), with the constants of Gymnasium's `CartPole-v1`.
 
-use sandlot_sdk::{Action, Environment, Observation, Result, Space, Spec, Start, Step, options};
+use sandlot_sdk::{Action, Canvas, Environment, Observation, Result, Space, Spec, Start, Step, options};
 use serde::{Deserialize, Serialize};
 
 const GRAVITY: f64 = 9.8;
@@ -53,6 +53,15 @@ impl<const VELOCITIES: bool> Environment for CartPole<VELOCITIES> {
         } else {
             observation.put_rounded([self.position, self.angle]);
         }
+    }
+
+    fn render(&self, _: &Options) -> Option<Canvas> {
+        let (mut canvas, x) = (Canvas::new(400, [-2.8, -0.6], [2.8, 1.5]), self.position);
+        canvas.line([-MAX_POSITION, 0.0], [MAX_POSITION, 0.0], 0.03, Canvas::INK);
+        canvas.rectangle([x - 0.25, -0.13], [x + 0.25, 0.13], Canvas::BLUE);
+        let (across, up) = self.angle.sin_cos();
+        canvas.line([x, 0.08], [x + 2.0 * HALF_LENGTH * across, 0.08 + 2.0 * HALF_LENGTH * up], 0.08, Canvas::ORANGE);
+        Some(canvas)
     }
 
     fn step(&mut self, _: &Options, action: Action) -> Step {

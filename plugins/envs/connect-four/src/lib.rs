@@ -2,7 +2,9 @@
 
 mod board;
 
-use sandlot_sdk::{Actions, Dtype, Game, GameSpec, Group, Observation, Part, Result, Space, Spec, Start, Step, game};
+use sandlot_sdk::{
+    Actions, Canvas, Dtype, Game, GameSpec, Group, Observation, Part, Result, Space, Spec, Start, Step, game,
+};
 use serde::{Deserialize, Serialize};
 
 use self::board::{COLUMNS, ROWS, cell, has_four, landing};
@@ -51,6 +53,20 @@ impl Game for ConnectFour {
         });
         observation.put(&board);
         observation.mask(&std::array::from_fn::<_, COLUMNS, _>(|column| landing(self.taken(), column).is_some()));
+    }
+
+    fn render(&self, _: &()) -> Option<Canvas> {
+        let mut canvas = Canvas::new(280, [0.0, 0.0], [COLUMNS as f64, ROWS as f64]);
+        canvas.rectangle([0.0, 0.0], [COLUMNS as f64, ROWS as f64], Canvas::INK);
+        for (column, row) in (0..COLUMNS).flat_map(|column| (0..ROWS).map(move |row| (column, row))) {
+            let owner = self.discs.iter().position(|discs| discs & cell(row, column) != 0);
+            canvas.disc(
+                [column as f64 + 0.5, row as f64 + 0.5],
+                0.42,
+                owner.map_or(Canvas::PAPER, |player| [Canvas::BLUE, Canvas::ORANGE][player]),
+            );
+        }
+        Some(canvas)
     }
 
     fn step(&mut self, (): &(), actions: Actions, steps: &mut [Step]) {

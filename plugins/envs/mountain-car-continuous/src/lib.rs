@@ -1,6 +1,9 @@
 //! The mountain car with a throttle, with the constants of Gymnasium's `MountainCarContinuous-v0`.
 
-use sandlot_sdk::{Action, Environment, Observation, Result, Space, Spec, Start, Step, environment, options};
+#[path = "../../mountain-car/src/valley.rs"]
+mod valley;
+
+use sandlot_sdk::{Action, Canvas, Environment, Observation, Result, Space, Spec, Start, Step, environment, options};
 use serde::{Deserialize, Serialize};
 
 const WALL: f32 = -1.2;
@@ -40,6 +43,10 @@ impl Environment for Car {
 
     fn observe(&self, _: &Options, observation: &mut Observation) {
         observation.put(&[self.position, self.velocity]);
+    }
+
+    fn render(&self, _: &Options) -> Option<Canvas> {
+        Some(valley::draw(self.position.into(), GOAL.into()))
     }
 
     fn step(&mut self, _: &Options, action: Action) -> Step {

@@ -1,6 +1,8 @@
 //! Moore's mountain car (1990), with the constants of Gymnasium's `MountainCar-v0`.
 
-use sandlot_sdk::{Action, Environment, Observation, Result, Space, Spec, Start, Step, environment, options};
+mod valley;
+
+use sandlot_sdk::{Action, Canvas, Environment, Observation, Result, Space, Spec, Start, Step, environment, options};
 use serde::{Deserialize, Serialize};
 
 const WALL: f64 = -1.2;
@@ -37,6 +39,10 @@ impl Environment for MountainCar {
 
     fn observe(&self, _: &Options, observation: &mut Observation) {
         observation.put_rounded([self.position, self.velocity]);
+    }
+
+    fn render(&self, _: &Options) -> Option<Canvas> {
+        Some(valley::draw(self.position, GOAL))
     }
 
     fn step(&mut self, _: &Options, action: Action) -> Step {

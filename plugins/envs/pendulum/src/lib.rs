@@ -2,7 +2,9 @@
 
 use std::f64::consts::{PI, TAU};
 
-use sandlot_sdk::{Action, Environment, Live, Observation, Result, Space, Spec, Start, Step, environment, options};
+use sandlot_sdk::{
+    Action, Canvas, Environment, Live, Observation, Result, Space, Spec, Start, Step, environment, options,
+};
 use serde::{Deserialize, Serialize};
 
 const MAX_SPIN: f64 = 8.0;
@@ -38,6 +40,13 @@ impl Environment for Pendulum {
 
     fn observe(&self, _: &Options, observation: &mut Observation) {
         observation.put_rounded([self.angle.cos(), self.angle.sin(), self.spin]);
+    }
+
+    fn render(&self, _: &Options) -> Option<Canvas> {
+        let mut canvas = Canvas::new(240, [-1.3, -1.3], [1.3, 1.3]);
+        canvas.line([0.0, 0.0], [-self.angle.sin(), self.angle.cos()], 0.16, Canvas::BLUE);
+        canvas.disc([0.0, 0.0], 0.05, Canvas::INK);
+        Some(canvas)
     }
 
     fn step(&mut self, options: &Options, action: Action) -> Step {

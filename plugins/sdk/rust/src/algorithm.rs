@@ -91,6 +91,13 @@ pub enum Data {
         /// Windows are drawn in proportion to their errors, raised to this. 0 draws uniformly.
         priority_exponent: f64,
     },
+    /// One whole episode for each of the job's environments, padded to one length. It needs the ability `"episodes"`.
+    Episodes {
+        /// The steps after which one is cut short.
+        steps: u32,
+        /// How many in a row have the same task and seed.
+        rollouts: u32,
+    },
     /// Batches of fragments, which actors go on collecting while the learner learns. It needs the ability `"asynchronous"`.
     Fragments {
         /// The consecutive steps of one environment in a fragment.

@@ -4,7 +4,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::bindings::types::Failure;
-use crate::bindings::{environment, environment_state};
+use crate::bindings::{environment, environment_state, render};
 use crate::environment::Start;
 use crate::options::{self, Options};
 use crate::plugin::{Error, Exported, Result, opened, report_panics};
@@ -60,6 +60,22 @@ pub trait Batched: Sized {
     fn step(&mut self, actions: &[Vec<u8>], idle: &[u32]) -> Result<()>;
     /// Delivers what all slots show.
     fn observe(&mut self);
+    fn render(&self, slot: usize) -> Option<crate::Canvas>;
+}
+
+impl From<environment::Start> for Start {
+    fn from(start: environment::Start) -> Self {
+        Self { seed: start.seed, task: start.task.unwrap_or(0) as usize }
+    }
+}
+
+impl<E: EnvironmentHome> render::Guest for Exported<E> {
+    fn render(slot: u32) -> std::result::Result<render::Image, Failure> {
+        let canvas = with_held::<E, _>(|held| {
+            held.render(slot as usize).ok_or_else(|| Error::new("it cannot be drawn: it has no `render`"))
+        })?;
+        Ok(render::Image { width: canvas.size[0], height: canvas.size[1], pixels: canvas.pixels.into_flattened() })
+    }
 }
 
 fn with_held<E: EnvironmentHome, R>(work: impl FnOnce(&mut E::Held) -> Result<R>) -> std::result::Result<R, Failure> {
@@ -82,7 +98,7 @@ impl<E: EnvironmentHome> environment::Guest for Exported<E> {
     fn reset(starts: Vec<environment::Start>) -> std::result::Result<(), Failure> {
         with_held::<E, _>(|held| {
             for start in starts {
-                let (slot, slots) = (Slot::new(held.begin(Start { seed: start.seed })), &mut held.episodes().slots);
+                let (slot, slots) = (Slot::new(held.begin(start.into())), &mut held.episodes().slots);
                 match slots.get_mut(start.slot as usize) {
                     Some(old) => *old = slot,
                     None => slots.push(slot),
@@ -100,7 +116,7 @@ impl<E: EnvironmentHome> environment::Guest for Exported<E> {
     ) -> std::result::Result<(), Failure> {
         with_held::<E, _>(|held| {
             for start in upcoming {
-                held.episodes().upcoming[start.slot as usize] = Some(Start { seed: start.seed });
+                held.episodes().upcoming[start.slot as usize] = Some(start.into());
             }
             held.step(&actions, &idle).map(|()| held.observe())
         })

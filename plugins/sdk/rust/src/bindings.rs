@@ -66,6 +66,13 @@ exported!(
     "sandlot:plugin/types@1.0.0": crate::bindings::types,
 );
 exported!(
+    render,
+    "export_render",
+    "sandlot:sdk/render",
+    "package sandlot:sdk; world render { export sandlot:plugin/render@1.0.0; }",
+    "sandlot:plugin/types@1.0.0": crate::bindings::types,
+);
+exported!(
     network_policy,
     "export_network_policy",
     "sandlot:sdk/network-policy",

@@ -24,6 +24,11 @@ pub trait Environment: Sized + 'static {
     /// Takes one step. The action lies within its space.
     fn step(&mut self, options: &Self::Options, action: Action) -> Step;
 
+    /// Draws the episode as it is now, for `sandlot eval --record`.
+    fn render(&self, _options: &Self::Options) -> Option<crate::Canvas> {
+        None
+    }
+
     /// When an episode ends: a value for each of the spec's metrics.
     fn metrics(&self) -> Vec<f32> {
         Vec::new()
@@ -38,6 +43,7 @@ macro_rules! environment {
     (@$trait:ident, $plugin:ty, $held:ty) => {
         $crate::plugin!($plugin, "environment", $trait, EnvironmentHome, $held, type Held = $held;);
         $crate::bindings::live::export_live!(SandlotExports with_types_in $crate::bindings::live);
+        $crate::bindings::render::export_render!(SandlotExports with_types_in $crate::bindings::render);
         $crate::bindings::environment::export_environment!(SandlotExports with_types_in $crate::bindings::environment);
     };
     ($plugin:ty) => {
@@ -57,6 +63,8 @@ macro_rules! environment {
 pub struct Start {
     /// Differs for each episode of each environment.
     pub seed: u64,
+    /// The position of its task in the spec's list; 0 if there are none.
+    pub task: usize,
 }
 
 impl Start {
@@ -118,6 +126,14 @@ impl Observation<'_> {
     #[track_caller]
     pub fn put_rounded<const N: usize>(&mut self, values: [f64; N]) {
         self.put(&values.map(|value| value as f32));
+    }
+
+    /// Writes the part and the mask of [`Spec::candidates`], from the features of those that are on offer.
+    #[track_caller]
+    pub fn candidates<const FEATURES: usize>(&mut self, most: usize, offered: &[[f32; FEATURES]]) {
+        assert!(offered.len() <= most, "there are {} candidates, and room for {most}", offered.len());
+        self.put(&[offered.as_flattened(), &vec![0.0; (most - offered.len()) * FEATURES]].concat());
+        self.mask(&Vec::from_iter((0..=most).map(|choice| choice < offered.len() || choice == most)));
     }
 
     /// Writes the mask of the next masked part of the action: which choices are allowed.

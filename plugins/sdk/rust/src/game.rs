@@ -34,6 +34,11 @@ pub trait Game: Sized + 'static {
     /// `steps` come with no reward and no end. Those of agents whose episodes have ended are ignored.
     fn step(&mut self, options: &Self::Options, actions: Actions, steps: &mut [Step]);
 
+    /// Draws the game as it is now, for `sandlot eval --record`.
+    fn render(&self, _options: &Self::Options) -> Option<crate::Canvas> {
+        None
+    }
+
     /// When an episode is over: a value for each of the spec's metrics.
     fn metrics(&self) -> Vec<f32> {
         Vec::new()

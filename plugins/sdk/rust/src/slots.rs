@@ -65,6 +65,10 @@ impl<E: Environment> Batched for Slots<E> {
         Ok(())
     }
 
+    fn render(&self, slot: usize) -> Option<crate::Canvas> {
+        self.episodes.slots[slot].episode.render(&self.options)
+    }
+
     fn observe(&mut self) {
         self.episodes.slots.iter().for_each(|slot| slot.episode.observe(&self.options, &mut self.rows.now.row()));
         self.rows.now.deliver();

@@ -2,6 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::tasks::{Goal, Task};
+
 /// The type of a box's values.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -157,12 +159,27 @@ pub struct Part {
     /// For an observation: whether it is hidden from the networks that choose actions.
     #[serde(default)]
     pub critic_only: bool,
+    /// For a box that is observed: a name for each entry of its last axis.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub features: Vec<String>,
 }
 
 impl Part {
+    /// A vector of named features.
+    pub fn features(name: &str, features: &[&str]) -> Self {
+        let features = Vec::from_iter(features.iter().map(ToString::to_string));
+        Self { features: features.clone(), ..Self::new(name, Space::unbounded(&[features.len() as u32])) }
+    }
+
+    /// If it is a set of candidates, which are rows of named features: the most that there can be.
+    pub fn candidates(&self) -> Option<u32> {
+        let [rows, _] = self.space.dims()[..] else { return None };
+        (!self.features.is_empty()).then_some(rows)
+    }
+
     /// A part with no mask, which every network sees.
     pub fn new(name: &str, space: Space) -> Self {
-        Self { name: name.into(), space, masked: false, critic_only: false }
+        Self { name: name.into(), space, masked: false, critic_only: false, features: Vec::new() }
     }
 
     /// Sets [`Part::masked`](#structfield.masked).
@@ -194,6 +211,12 @@ pub struct Spec {
     pub time_limit: Option<u32>,
     /// The most environments that one instance of the plugin can hold.
     pub max_slots: Option<u32>,
+    /// Its levels or test cases, if it has any.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub tasks: Vec<Task>,
+    /// Which way their scores are better.
+    #[serde(default)]
+    pub goal: Goal,
 }
 
 impl Spec {
@@ -204,7 +227,30 @@ impl Spec {
 
     /// Any number of parts.
     pub fn of_parts(observation: Vec<Part>, action: Vec<Part>) -> Self {
-        Self { format: 1, observation, action, metrics: Vec::new(), time_limit: None, max_slots: None }
+        Self {
+            format: 1,
+            observation,
+            action,
+            metrics: Vec::new(),
+            time_limit: None,
+            max_slots: None,
+            tasks: Vec::new(),
+            goal: Goal::Max,
+        }
+    }
+
+    /// The observation is up to `most` candidates, from [`Observation::candidates`](crate::Observation::candidates). The action is one's
+    /// position, or `most` to stop.
+    pub fn candidates(most: u32, features: &[&str]) -> Self {
+        let set =
+            Part { space: Space::unbounded(&[most, features.len() as u32]), ..Part::features("candidates", features) };
+        Self::of_parts(vec![set], vec![Part::new("action", Space::Discrete { n: most + 1 }).masked()])
+    }
+
+    /// Lists tasks. An episode's score is its metric `score`, or else its return.
+    #[must_use]
+    pub fn tasks(self, tasks: Vec<Task>, goal: Goal) -> Self {
+        Self { tasks, goal, ..self }
     }
 
     /// The parts of the observation that may be acted on.

@@ -115,6 +115,10 @@ impl<G: Game> Batched for Tables<G> {
         Ok(())
     }
 
+    fn render(&self, slot: usize) -> Option<crate::Canvas> {
+        self.episodes.slots[slot].episode.game.render(&self.options)
+    }
+
     fn observe(&mut self) {
         for Side { agents, rows, turn_name } in &mut self.sides {
             let mut turns = Vec::new();

@@ -1,12 +1,15 @@
 //! Shares a job's environments among threads, which collect fragments side by side.
 
+mod rounds;
+
 use std::ops::Range;
 use std::sync::Arc;
 
 use parking_lot::{Mutex, MutexGuard};
-use sandlot_sandbox::{Error, Recording, Result};
+use sandlot_sandbox::{Data, Error, Recording, Result, Spec};
 use sandlot_tensor::{Column, Device, Table, Team};
 
+use self::rounds::Rounds;
 use crate::actor::{Actor, Setup};
 use crate::checkpoint::Arrays;
 use crate::episodes::{Episode, Episodes};
@@ -72,12 +75,17 @@ pub struct Sampler {
     shares: Vec<(Mutex<Share>, Mutex<Vec<Fragments>>)>,
     /// Those that have ended since they were last taken.
     episodes: Mutex<Episodes>,
+    /// Present if the algorithm wants whole episodes.
+    rounds: Option<Rounds>,
+    spec: Arc<Spec>,
+    /// Whether each share has a server, and so mostly waits.
+    served: bool,
     time: usize,
     envs: usize,
 }
 
 impl Sampler {
-    /// Actors for at most so many threads, which choose actions on a device.
+    /// Actors for at most so many threads, or one for each server, which choose actions on a device.
     pub fn new(job: &Job, wanted: &Wanted, threads: usize, device: &Device) -> Result<Self> {
         Self::of_part(job, wanted, threads, device, 0..job.settings.run.envs)
     }
@@ -102,9 +110,23 @@ impl Sampler {
             let parts = parts.min(all.len());
             (0..parts).map(move |part| all.start + part * all.len() / parts..all.start + (part + 1) * all.len() / parts)
         };
+        let rounds = match wanted.recordings[0].data {
+            Data::Episodes(plan) => Some(Rounds::new(job, wanted, plan, part.clone())?),
+            _ => None,
+        };
+        let (part, threads) = match world.servers {
+            // One episode at a time, so that none waits behind a slow one.
+            Some(servers) if rounds.is_some() => (part.start..part.start + servers.min(part.len()), servers),
+            Some(servers) => {
+                (part.clone(), servers.max(part.len().div_ceil(world.spec.max_slots.unwrap_or(usize::MAX))))
+            }
+            None => (part, threads),
+        };
+        let halves =
+            if matches!(device, Device::Cpu(_)) || rounds.is_some() || world.servers.is_some() { 1 } else { 2 };
         let share = |numbers: Range<usize>| {
             let (mut actors, mut fragments) = (Vec::new(), Vec::new());
-            for numbers in split(numbers, if let Device::Cpu(_) = device { 1 } else { 2 }) {
+            for numbers in split(numbers, halves) {
                 let room =
                     wanted.fragments(job, numbers.clone(), job.sandbox.limits.graph().bytes / envs * numbers.len());
                 fragments.push(room.ok_or_else(|| {
@@ -120,6 +142,9 @@ impl Sampler {
             remote: None,
             shares: split(part, threads).map(share).collect::<Result<_>>()?,
             episodes: Mutex::default(),
+            rounds,
+            spec: world.spec.clone(),
+            served: world.servers.is_some(),
             time,
             envs,
         })
@@ -135,9 +160,9 @@ impl Sampler {
         self.fragments(share).iter().map(|fragments| (fragments.environments.len() * self.time) as u64).sum()
     }
 
-    /// Waits for each actor that is collecting.
+    /// Visits each actor that has open episodes, and waits for those that are collecting.
     fn each_actor(&self, mut work: impl FnMut(&mut Actor, bool) -> Result<()>) -> Result<()> {
-        self.shares.iter().filter(|_| self.remote.is_none()).try_for_each(|(share, _)| {
+        self.shares.iter().filter(|_| self.remote.is_none() && self.rounds.is_none()).try_for_each(|(share, _)| {
             let Share { actors, failed } = &mut *share.lock();
             actors.iter_mut().try_for_each(|actor| work(actor, *failed))
         })
@@ -150,6 +175,7 @@ impl Sampler {
 
     /// Begins the episode with this number in every environment, after `step` steps of the run.
     pub fn reset(&self, episode: u64, step: u64) -> Result<()> {
+        self.each_actor(|actor, _| actor.environments.wake())?;
         self.each_actor(|actor, _| {
             actor.advance(step).and_then(|()| actor.reset(episode).or_else(|error| actor.restart(error)))
         })
@@ -176,10 +202,22 @@ impl Sampler {
     /// Likewise, where each time is `stride` steps of the run. Returns the episodes that ended.
     pub fn collect_part(&self, team: &Team, weights: &Weights, step: u64, stride: usize) -> Result<Vec<Episode>> {
         let outcomes = Mutex::new((Vec::new(), Vec::new()));
-        team.each(self.shares.len(), &|share, _| match self.run(share, weights, step, stride) {
-            Ok(ended) => outcomes.lock().0.extend(ended),
-            Err((time, error)) => outcomes.lock().1.push(((time, share), error)),
-        });
+        let round = self.rounds.as_ref().map(|rounds| (rounds, rounds.queue(step, &self.spec.corpus.training)));
+        let work = |share| {
+            let outcome = match &round {
+                Some((rounds, queue)) => self.play(share, rounds, queue, weights, step).map_err(|error| (0, error)),
+                None => self.run(share, weights, step, stride),
+            };
+            match outcome {
+                Ok(ended) => outcomes.lock().0.extend(ended),
+                Err((time, error)) => outcomes.lock().1.push(((time, share), error)),
+            }
+        };
+        if self.served {
+            side_by_side("actor", self.shares.len(), &work);
+        } else {
+            team.each(self.shares.len(), &|share, _| work(share));
+        }
         let (ended, failures) = outcomes.into_inner();
         failures.into_iter().min_by_key(|&(place, _)| place).map_or(Ok(ended), |(_, error)| Err(error))
     }
@@ -223,7 +261,7 @@ impl Sampler {
     pub(crate) fn count(&self, mut ended: Vec<Episode>) {
         ended.sort_by_key(|episode| episode.place);
         let episodes = &mut *self.episodes.lock();
-        ended.iter().for_each(|episode| episodes.add(episode));
+        ended.iter().for_each(|episode| episodes.add(episode, &self.spec.corpus));
     }
 
     /// What a share has last collected.
@@ -234,6 +272,11 @@ impl Sampler {
     /// See [`Actor::misacted`].
     pub(crate) fn misacted(&self) -> bool {
         self.shares.iter().any(|(share, _)| share.lock().actors.iter().any(Actor::misacted))
+    }
+
+    /// The steps of the episodes that [`Sampler::take_episodes`] would give.
+    pub(crate) fn episode_steps(&self) -> u64 {
+        self.episodes.lock().steps
     }
 
     /// The episodes that have ended since the last call.
@@ -256,4 +299,18 @@ impl Sampler {
         })?;
         Ok(whole)
     }
+}
+
+/// Gives each of some jobs a thread, for work that mostly waits. The first has the caller's.
+pub(crate) fn side_by_side(name: &str, count: usize, work: &(dyn Fn(usize) + Sync)) {
+    std::thread::scope(|scope| {
+        let spawn = |&index: &usize| {
+            std::thread::Builder::new()
+                .name(format!("{name}-{index}"))
+                .spawn_scoped(scope, move || work(index))
+                .is_err()
+        };
+        let unstarted = Vec::from_iter((1..count).filter(spawn));
+        [0].into_iter().chain(unstarted).for_each(work);
+    });
 }

@@ -1,8 +1,10 @@
 //! Observations and actions as JSON.
 
-use sandlot_sandbox::{Error, Part, Result, Space};
 use sandlot_tensor::Dtype;
 use serde_json::Value;
+
+use crate::error::{Error, Result};
+use crate::space::{Part, Space};
 
 /// An `f32` with no more digits than it needs.
 pub fn short(value: f64) -> Value {

@@ -1,0 +1,34 @@
+//! CSV files, in which text stays text.
+
+use std::path::Path;
+
+use sandlot_sandbox::Error;
+use serde_json::Value;
+
+use crate::{Exit, Outcome};
+
+/// A spreadsheet would run text that starts like a formula, so that gets an apostrophe in front.
+fn cell(value: &Value) -> String {
+    let text = match value {
+        Value::Null => return String::new(),
+        Value::Number(_) | Value::Bool(_) => return value.to_string(),
+        Value::String(text) => text.clone(),
+        other => other.to_string(),
+    };
+    let guard = if text.starts_with(['=', '+', '-', '@', '\t', '\r']) { "'" } else { "" };
+    if text.contains([',', '"', '\n', '\r']) {
+        format!("\"{guard}{}\"", text.replace('"', "\"\""))
+    } else {
+        format!("{guard}{text}")
+    }
+}
+
+/// Each row is an object, with the first one's keys.
+pub fn write(path: &Path, rows: &[Value]) -> Outcome {
+    let keys = Vec::from_iter(rows.iter().take(1).filter_map(Value::as_object).flat_map(|row| row.keys()));
+    let line =
+        |value: &dyn Fn(&str) -> Value| Vec::from_iter(keys.iter().map(|key| cell(&value(key)))).join(",") + "\n";
+    let text = line(&|key| key.into()) + &String::from_iter(rows.iter().map(|row| line(&|key| row[key].clone())));
+    std::fs::write(path, text)
+        .map_err(|error| Exit::Failed(Error::new(format!("cannot write {}: {error}", path.display()))))
+}

@@ -1,0 +1,71 @@
+//! Plays given episodes side by side, from their starts to their ends.
+
+use sandlot_sandbox::{Beginning, Environments, Fate, Result};
+use sandlot_tensor::Table;
+
+use super::{Actor, seats};
+use crate::episodes::Episode;
+
+/// An episode for each of an actor's first rows.
+pub(crate) struct Wave<'a> {
+    pub episodes: &'a [Beginning],
+    /// With the time, these key the actions' randomness: the number of the first episode, and that of the first step.
+    pub noise: (usize, u64),
+    /// The steps after which an episode is given up.
+    pub max_length: u64,
+}
+
+impl Actor {
+    /// Returns the episodes in order, each with whether it ended; or None once `watch`, which comes before each step, says to stop.
+    pub fn play(
+        &mut self,
+        &Wave { episodes, noise: (dealt, first_step), max_length }: &Wave,
+        mut store: Option<&mut Table>,
+        watch: &mut dyn FnMut(&mut Environments) -> Result<bool>,
+    ) -> Result<Option<Vec<(Episode, bool)>>> {
+        self.environments.play(episodes)?;
+        self.observe_reset();
+        self.tally.ended.clear();
+        self.choosers.iter_mut().for_each(|chooser| chooser.dealt = dealt);
+        let (first, mut ended) = (self.environments.numbers().start, vec![None; episodes.len()]);
+        for time in 0..max_length {
+            if !watch(&mut self.environments)? {
+                return Ok(None);
+            }
+            let step = first_step.wrapping_add(time);
+            self.begin(step)?;
+            self.finish(step, store.as_deref_mut().map(|fragment| (std::slice::from_mut(fragment), time as usize)))?;
+            for episode in self.tally.ended.drain(..) {
+                let row = episode.place.1 - first;
+                self.environments.rest(row);
+                ended[row] = Some((Episode { place: (0, dealt + row), ..episode }, true));
+            }
+            if ended.iter().all(Option::is_some) {
+                break;
+            }
+        }
+        let cut = |row: usize| {
+            (
+                Episode {
+                    place: (0, dealt + row),
+                    total: self.tally.totals[row],
+                    length: max_length,
+                    metrics: Vec::new(),
+                },
+                false,
+            )
+        };
+        Ok(Some(ended.into_iter().enumerate().map(|(row, episode)| episode.unwrap_or_else(|| cut(row))).collect()))
+    }
+
+    /// Pads a row after its episode; or all of it, if there is none to train on.
+    pub fn pad(&self, fragment: &mut Table, row: usize, played: Option<&(Episode, bool)>) {
+        let recording = &self.choosers[0].recording;
+        let played = played.filter(|(episode, _)| recording.spec.corpus.fate(&episode.metrics) == Fate::Played);
+        let stored = played.map_or(0, |(episode, _)| episode.length as usize);
+        seats::pad(recording, row, stored, fragment);
+        if played.is_some_and(|(_, ended)| !ended) {
+            fragment.put(recording.columns.truncated, stored - 1, row, &[1]);
+        }
+    }
+}

@@ -1,0 +1,60 @@
+//! `parameters.csv`: each parameter that is a single number, such as a named feature's weight, after each update.
+
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Write};
+use std::path::PathBuf;
+
+use sandlot_sandbox::Result;
+
+use crate::checkpoint::Progress;
+use crate::folder::{RunFolder, cannot};
+use crate::learner::Learner;
+
+pub(crate) struct ParameterLog {
+    path: PathBuf,
+    file: File,
+}
+
+impl ParameterLog {
+    /// None if there is no such parameter. Rows past the run's updates are cut off.
+    pub fn open(folder: &RunFolder, learners: &[Learner], progress: &Progress) -> Result<Option<Self>> {
+        // A name starts with its network's, and has nothing that a spreadsheet would act on.
+        let plain = |name: String| {
+            name.replace(|c: char| !c.is_ascii_alphanumeric() && !"._/-".contains(c), "_")
+                .trim_start_matches('-')
+                .to_owned()
+        };
+        let names =
+            String::from_iter(learners.iter().flat_map(Learner::scalars).map(|(name, _)| format!(",{}", plain(name))));
+        if names.is_empty() {
+            return Ok(None);
+        }
+        let path = folder.path().join(RunFolder::PARAMETERS);
+        let open = || {
+            let mut file = File::options().read(true).append(true).create(true).open(&path)?;
+            let (mut lines, mut line, mut kept) = (BufReader::new(&file), String::new(), 0);
+            let is_past = |line: &str| {
+                line.split(',')
+                    .next()
+                    .and_then(|update| update.parse::<u64>().ok())
+                    .is_some_and(|update| update >= progress.updates)
+            };
+            while lines.read_line(&mut line).is_ok() && line.ends_with('\n') && !is_past(&line) {
+                kept += std::mem::take(&mut line).len() as u64;
+            }
+            file.set_len(kept)?;
+            if kept == 0 {
+                writeln!(file, "update,step{names}")?;
+            }
+            io::Result::Ok(file)
+        };
+        let mut log = Self { file: open().map_err(cannot("write", &path))?, path };
+        log.write(learners, progress).map(|()| Some(log))
+    }
+
+    pub fn write(&mut self, learners: &[Learner], Progress { updates, step, .. }: &Progress) -> Result<()> {
+        let values =
+            String::from_iter(learners.iter().flat_map(Learner::scalars).map(|(_, value)| format!(",{value}")));
+        self.file.write_all(format!("{updates},{step}{values}\n").as_bytes()).map_err(cannot("write", &self.path))
+    }
+}

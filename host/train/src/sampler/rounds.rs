@@ -1,0 +1,113 @@
+//! Whole episodes. Each goes to whichever share is free, and its task and randomness depend on its number alone.
+
+use std::ops::Range;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use sandlot_sandbox::{Beginning, EpisodePlan, Error, Result};
+use sandlot_tensor::random::Key;
+use sandlot_tensor::{Column, Table};
+
+use super::{Fragments, Sampler, Wanted};
+use crate::actor::Wave;
+use crate::episodes::Episode;
+use crate::job::Job;
+use crate::weights::Weights;
+
+pub(super) struct Rounds {
+    plan: EpisodePlan,
+    key: Key,
+    /// The numbers, within a round, of the episodes that this sampler plays.
+    part: Range<usize>,
+    /// Has the columns that are stored.
+    model: Table,
+    origin: Vec<Column>,
+}
+
+/// The episodes of a round that have not been taken yet.
+pub(super) struct Queue {
+    episodes: Vec<Beginning>,
+    taken: AtomicUsize,
+}
+
+impl Rounds {
+    pub fn new(job: &Job, wanted: &Wanted, plan: EpisodePlan, part: Range<usize>) -> Result<Self> {
+        let (recording, envs) = (&wanted.recordings[0], job.settings.run.envs);
+        if !envs.is_multiple_of(plan.rollouts) {
+            let message =
+                format!("a round of {envs} episodes, which is `run.envs`, cannot have {} for each task", plan.rollouts);
+            return Err(Error::new(message).key("run.envs").help("make it a multiple"));
+        }
+        let model = Table::new(
+            wanted.columns[0].iter().map(|&column| (column, recording.graph.column_spec(column))),
+            plan.steps,
+            1,
+        );
+        Ok(Self {
+            plan,
+            key: job.key("rounds"),
+            part,
+            model,
+            origin: recording.columns.origin.into_iter().flatten().collect(),
+        })
+    }
+
+    /// The round that starts at a step. No task comes twice before all have come once.
+    pub fn queue(&self, step: u64, training: &[u32]) -> Queue {
+        let (key, mut tasks) = (self.key.at(step), training.to_vec());
+        tasks.sort_by_cached_key(|&task| key.named("tasks").at(task.into()).bits());
+        let begin = |number: usize| {
+            let group = number / self.plan.rollouts;
+            Beginning { seed: key.at(group as u64).bits(), task: tasks.get(group % tasks.len().max(1)).copied() }
+        };
+        Queue { episodes: self.part.clone().map(begin).collect(), taken: 0.into() }
+    }
+}
+
+impl Sampler {
+    /// Plays from the queue until it is empty. Episodes that a trap strikes are padding, and are not counted.
+    pub(super) fn play(
+        &self,
+        share: usize,
+        rounds: &Rounds,
+        queue: &Queue,
+        weights: &Weights,
+        step: u64,
+    ) -> Result<Vec<Episode>> {
+        let (mut all, mut share, time) = (self.fragments(share), self.shares[share].0.lock(), rounds.plan.steps);
+        let (actor, mut ended) = (&mut share.actors[0], Vec::new());
+        let slots = actor.environments.numbers().len();
+        actor.receive(weights)?;
+        all.clear();
+        while let Some(place) =
+            Some(queue.taken.fetch_add(slots, Ordering::Relaxed)).filter(|&place| place < queue.episodes.len())
+        {
+            let (first, episodes) =
+                (rounds.part.start + place, &queue.episodes[place..queue.episodes.len().min(place + slots)]);
+            let wave = Wave { episodes, noise: (first, step.wrapping_mul(time as u64)), max_length: time as u64 };
+            let [mut wide, mut table] =
+                [slots, episodes.len()].map(|rows| Table::new(rounds.model.columns(), time, rows));
+            let played = actor
+                .play(&wave, Some(&mut wide), &mut |_| Ok(true))
+                .or_else(|error| actor.restart(error).map(|()| None))?;
+            table.paste_part(&wide, 0..episodes.len(), 0);
+            for (row, episode) in episodes.iter().enumerate() {
+                actor.pad(&mut table, row, played.as_ref().map(|played| &played[row]));
+                let origin = [episode.task.unwrap_or(0), ((first + row) / rounds.plan.rollouts) as u32];
+                for (&column, value) in rounds.origin.iter().zip(origin) {
+                    (0..time).for_each(|time| table.put(column, time, row, &value.to_le_bytes()));
+                }
+            }
+            let metrics = self.spec.metrics.len();
+            ended.extend(played.into_iter().flatten().map(|(mut episode, _)| {
+                episode.metrics.resize(metrics, f32::NAN);
+                episode
+            }));
+            all.push(Fragments {
+                tables: vec![table],
+                environments: first..first + episodes.len(),
+                version: weights.version,
+            });
+        }
+        Ok(ended)
+    }
+}

@@ -1,0 +1,61 @@
+"""Speaks the batched form of the server protocol to `sandlot serve`."""
+
+import contextlib
+import json
+import os
+import subprocess
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+Columns = dict[str, bytes]
+
+
+class SandlotError(RuntimeError):
+    """The server has refused a request, or has ended."""
+
+
+class Client:
+    """One process, which ends when its stdin closes."""
+
+    def __init__(self, env: str, slots: int, options: Mapping[str, object], settings: Sequence[str]) -> None:
+        command = [os.environ.get("SANDLOT", "sandlot"), "serve", *(f"--set={own}" for own in settings), "--", env]
+        try:
+            self.process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+        except FileNotFoundError:
+            raise SandlotError(f"there is no `{command[0]}`: put it on PATH, or name it in SANDLOT") from None
+        self.requests = 0
+        try:
+            self.spec: dict[str, Any] = self.ask("open", protocol=1, slots=slots, options=options)[0]["spec"]
+        except SandlotError:
+            self.close()
+            raise
+
+    def ask(self, call: str, columns: Columns | None = None, **fields: object) -> tuple[dict[str, Any], Columns]:
+        """Returns the reply, and its columns."""
+        requests, replies = self.process.stdin, self.process.stdout
+        if requests is None or replies is None or requests.closed:
+            raise SandlotError("the environment has been closed")
+        self.requests += 1
+        if columns is not None:
+            fields["columns"] = [[name, len(data)] for name, data in columns.items()]
+        with contextlib.suppress(BrokenPipeError):
+            requests.write(json.dumps({"id": self.requests, "call": call, **fields}).encode() + b"\n")
+            requests.writelines([*columns.values(), b".\n"] if columns is not None else [])
+            requests.flush()
+        line = replies.readline()
+        if not line:
+            raise SandlotError(f"`sandlot serve` has exited with status {self.process.wait()}; its message is above")
+        reply = json.loads(line)
+        received = {name: replies.read(size) for name, size in reply.get("columns", [])}
+        if "columns" in reply:
+            replies.readline()
+        if "error" in reply or reply["reply"] != self.requests:
+            raise SandlotError(reply.get("error", "an earlier call was interrupted; make a new environment"))
+        return reply, received
+
+    def close(self) -> None:
+        """It may be called again."""
+        for pipe in filter(None, (self.process.stdin, self.process.stdout)):
+            with contextlib.suppress(BrokenPipeError):
+                pipe.close()
+        self.process.wait()
