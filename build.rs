@@ -20,7 +20,17 @@ fn main() {
 }
 
 fn build() -> Result<()> {
-    for input in ["Cargo.toml", "Cargo.lock", "sdk", "templates", "recipes", "probes", "../wit"] {
+    for input in [
+        "Cargo.toml",
+        "Cargo.lock",
+        "sdk",
+        "templates",
+        "recipes",
+        "probes",
+        "player",
+        "../wit",
+        "../host/tensor/src/portable/steps.rs",
+    ] {
         println!("cargo::rerun-if-changed=plugins/{input}");
     }
     let plugins = Path::new(&env::var("CARGO_MANIFEST_DIR")?).join("plugins");
@@ -38,6 +48,8 @@ fn build() -> Result<()> {
             }
         }
     }
+    let player = out.join("player.wasm");
+    fs::write(&player, component(fs::read(built.join("player.wasm"))?)?)?;
     let mut recipes = String::new();
     for (name, path) in entries(&plugins.join("recipes"))? {
         recipes += &format!("({name:?}, include_str!({path:?})),");
@@ -48,7 +60,9 @@ fn build() -> Result<()> {
         list_files(&plugins.join(folder), &name, &mut sources)?;
     }
     let sources: String = sources.iter().map(|(name, path)| format!("({name:?}, include_bytes!({path:?})),")).collect();
-    let builtins = format!("Builtins {{ plugins: &[{components}], recipes: &[{recipes}], sources: &[{sources}] }}");
+    let builtins = format!(
+        "Builtins {{ plugins: &[{components}], recipes: &[{recipes}], sources: &[{sources}], player: include_bytes!({player:?}) }}"
+    );
     fs::write(out.join("builtins.rs"), builtins)?;
     println!("cargo::rustc-env=SANDLOT_COMPONENTS={}", out.display());
     Ok(())

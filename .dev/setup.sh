@@ -48,6 +48,11 @@ need_vulkan() {
     apt_install "software Vulkan" mesa-vulkan-drivers libvulkan1
 }
 
+# The tests open the report in it.
+need_browser() {
+    has chromium-headless-shell || has chromium || apt_install "headless Chromium" chromium-headless-shell
+}
+
 # Puts the compilers for plugins in C, Python and JavaScript on PATH, with the linters.
 need_toolchains() {
     [ -n "${WASI_SDK_PATH:-}" ] ||

@@ -67,6 +67,9 @@ class Gauge(Environment):
             return self.show(), 0.0, False, {"lives": 3}
         return self.show(), -self.pay if self.negate else self.pay, self.steps == self.length
 
+    def render(self):
+        return [[(self.steps, 0, 255)] * 3] * 2
+
     def stumble(self):
         return {}["missing"]
 

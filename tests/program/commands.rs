@@ -97,3 +97,21 @@ fn plugins_and_devices_describe_themselves() {
     assert_eq!(desk.json("show cartpole")["spec"]["action"][0]["space"], json!({ "type": "discrete", "n": 2 }));
     desk.run("show ppp").ends(2, &["did you mean `ppo`?"]);
 }
+
+#[test]
+fn the_version_names_each_format_and_shells_get_completions() {
+    let desk = Desk::new();
+    let version = desk.run("--version").ends(0, &[]).stdout;
+    assert!(
+        ["WIT package 1.0.0", "cluster protocol", "server protocol 1", "checkpoint format 1"]
+            .iter()
+            .all(|part| version.contains(part)),
+        "{version}"
+    );
+    desk.write(
+        "complete.sh",
+        desk.run("completions bash").ends(0, &[]).stdout
+            + "COMP_WORDS=(sandlot swe); COMP_CWORD=1; _sandlot sandlot swe sandlot; echo $COMPREPLY",
+    );
+    assert_eq!(std::process::Command::new("bash").arg(desk.path("complete.sh")).output().unwrap().stdout, b"sweep\n");
+}

@@ -121,6 +121,17 @@ impl Desk {
         self.run(&format!("{line} --json")).ends(0, &[]).json()
     }
 
+    /// Runs a script of `tests/readers`, which puts a file before its real reader, and returns its JSON.
+    #[track_caller]
+    pub fn ask(&self, script: &str, arguments: &str) -> Value {
+        let mut command = Command::new(if script.ends_with(".py") { "python3" } else { "node" });
+        command
+            .arg(source(&format!("tests/readers/{script}")))
+            .args(arguments.split_whitespace())
+            .current_dir(self.0.path());
+        Output::of(command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap()).ends(0, &[]).json()
+    }
+
     /// The rows of one kind in a run's metrics.
     pub fn rows(&self, run: &str, kind: &str) -> Vec<Value> {
         lines(&self.read(&format!("{run}/metrics.jsonl"))).into_iter().filter(|row| row["kind"] == kind).collect()

@@ -2,7 +2,6 @@
 
 use std::path::Path;
 
-use sandlot_sandbox::Error;
 use serde_json::Value;
 
 use crate::{Exit, Outcome};
@@ -29,6 +28,5 @@ pub fn write(path: &Path, rows: &[Value]) -> Outcome {
     let line =
         |value: &dyn Fn(&str) -> Value| Vec::from_iter(keys.iter().map(|key| cell(&value(key)))).join(",") + "\n";
     let text = line(&|key| key.into()) + &String::from_iter(rows.iter().map(|row| line(&|key| row[key].clone())));
-    std::fs::write(path, text)
-        .map_err(|error| Exit::Failed(Error::new(format!("cannot write {}: {error}", path.display()))))
+    crate::files::replace(path, text.as_bytes()).map_err(Exit::Failed)
 }

@@ -1,5 +1,6 @@
 //! Commands, config and progress.
 
+mod agent;
 mod args;
 mod authoring;
 mod check;
@@ -8,13 +9,17 @@ mod config;
 mod console;
 mod csv;
 mod device;
+mod export;
+mod files;
 mod launch;
 mod progress;
 mod registry;
+mod report;
 mod run;
 mod servers;
 mod signals;
 mod summary;
+mod sweep;
 mod tasks;
 
 use std::process::ExitCode;

@@ -19,6 +19,8 @@ pub struct Builtins {
     pub plugins: &'static [(&'static str, &'static [u8])],
     /// What plugins are written from, by path: the WIT package, the SDKs, the templates and the built-ins' sources.
     pub sources: &'static [(&'static str, &'static [u8])],
+    /// The component that a wasm export is made from.
+    pub player: &'static [u8],
     /// TOML files.
     pub recipes: &'static [(&'static str, &'static str)],
 }

@@ -60,6 +60,7 @@ pub fn report(summary: &Summary, folder: &Path, json: bool) -> Outcome {
         "episodes": progress.episodes,
         "restarts": progress.restarts,
         "eval_return": summary.evaluation.as_ref().map(|found| found.mean_return),
+        "score": progress.score,
         "best_step": progress.best.map(|best| best.step),
         "best_score": progress.best.map(|best| best.score),
         "bottleneck": summary.bottleneck.map(Stage::worker),

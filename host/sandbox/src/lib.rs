@@ -30,6 +30,7 @@ pub mod values;
 mod wasi;
 
 pub use algorithm::{Algorithm, Policies, Recording};
+pub use bindings::VERSION as WIT_VERSION;
 pub use choice::{Choice, Schedule};
 pub use corpus::{Corpus, Fate, Goal, Split, Task};
 pub use description::{Description, Kind};

@@ -111,6 +111,11 @@ impl Spec {
         !self.groups.is_empty()
     }
 
+    /// Itself before any preprocessing.
+    pub fn raw(&self) -> &Self {
+        self.source.as_ref().map_or(self, |(_, raw)| raw)
+    }
+
     /// Whether it lists tasks.
     pub fn has_tasks(&self) -> bool {
         !self.corpus.tasks.is_empty()

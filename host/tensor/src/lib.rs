@@ -14,6 +14,7 @@ mod gpu;
 mod graph;
 mod group;
 mod op;
+pub mod portable;
 pub mod random;
 mod shape;
 mod staged;

@@ -1,16 +1,47 @@
 //! The command line. Its doc comments are the help text.
 
 mod cluster;
+mod results;
 
 use std::path::PathBuf;
 
 use clap::{ArgAction, Parser, Subcommand, ValueEnum};
 
 pub use self::cluster::*;
+pub use self::results::*;
+
+const EXAMPLES: &str = "\
+Examples:
+  sandlot train cartpole-ppo
+  sandlot eval runs/cartpole-ppo --record pole.gif
+  sandlot report runs/cartpole-ppo --out report.html
+  sandlot export runs/cartpole-ppo --format onnx --out pole.onnx
+  sandlot plugin new snake --kind env --lang python
+  sandlot launch local cartpole-appo --actors 3";
+
+const TRAIN_EXAMPLES: &str = "\
+Examples:
+  sandlot train pendulum-sac --seed 3
+  sandlot train my.toml --set algorithm.lr=1e-4 --steps 2M --device gpu
+  sandlot train --env snake/snake.wasm --policy cnn
+  sandlot train --env gymnasium --set env.id=LunarLander-v3";
+
+const EVAL_EXAMPLES: &str = "\
+Examples:
+  sandlot eval runs/cartpole-ppo@best --episodes 20 --record pole.gif
+  sandlot eval --env cartpole --policy pole.wasm";
+
+/// With the version of each format that it reads and writes.
+fn version() -> &'static str {
+    let (wit, servers) = (sandlot_sandbox::WIT_VERSION, sandlot_sandbox::servers::PROTOCOL);
+    let (cluster, checkpoint) = (sandlot_cluster::wire::VERSION, sandlot_train::CHECKPOINT_FORMAT);
+    let own = env!("CARGO_PKG_VERSION");
+    format!("{own}\nWIT package {wit}\ncluster protocol {cluster}\nserver protocol {servers}\ncheckpoint format {checkpoint}").leak()
+}
 
 /// Reinforcement learning with sandboxed WebAssembly plugins
 #[derive(Parser)]
-#[command(name = "sandlot", version, after_help = "Start with `sandlot train cartpole-ppo`, or `sandlot list`.")]
+#[command(name = "sandlot", version = version(), after_help = EXAMPLES)]
 pub struct Args {
     #[command(subcommand)]
     pub command: Command,
@@ -25,11 +56,19 @@ pub struct Args {
 #[derive(Subcommand)]
 pub enum Command {
     /// Train an agent
+    #[command(after_help = TRAIN_EXAMPLES)]
     Train(Train),
     /// Go on with a run from its last whole checkpoint
     Resume(Resume),
     /// Play episodes with a trained agent or a scripted policy
+    #[command(after_help = EVAL_EXAMPLES)]
     Eval(Eval),
+    /// Write a trained agent as ONNX, as a WebAssembly component, or as safetensors
+    Export(Export),
+    /// Make one HTML page of some runs, or of a sweep
+    Report(Report),
+    /// Try many settings side by side, and rank them
+    Sweep(Sweep),
     /// List the recipes and plugins
     List,
     /// Show a recipe's TOML, or a plugin's options, spaces and imports
@@ -61,6 +100,8 @@ pub enum Command {
     /// Run a cluster on this machine, under Slurm, or under Kubernetes
     #[command(subcommand)]
     Launch(Launch),
+    /// Print a script that makes a shell complete these commands
+    Completions { shell: clap_complete::Shell },
 }
 
 #[derive(Subcommand)]
@@ -189,6 +230,12 @@ pub struct Train {
     /// The run's folder [default: runs/NAME]
     #[arg(long, value_name = "DIR")]
     pub out: Option<PathBuf>,
+    /// For a sweep: resume `--out` if it holds a run, and stop when stdin closes
+    #[arg(long, hide = true, requires = "out")]
+    pub trial: bool,
+    /// With that: on resuming, take the weights and the optimiser of this folder's checkpoint
+    #[arg(long, hide = true, requires = "trial")]
+    pub adopt: Option<PathBuf>,
     /// Start from this run's weights and normalisers: DIR, DIR@best or DIR@STEP
     #[arg(long, value_name = "DIR")]
     pub init: Option<String>,
@@ -239,6 +286,9 @@ pub struct Eval {
     /// In a game: the scripted policy that plays the other teams [default: the run's]
     #[arg(long)]
     pub opponent: Option<String>,
+    /// Also draw the first episode
+    #[arg(long, value_name = "FILE.gif")]
+    pub record: Option<PathBuf>,
     /// In an environment that has tasks: also write a row for each to this file
     #[arg(long, value_name = "FILE.csv")]
     pub csv: Option<PathBuf>,

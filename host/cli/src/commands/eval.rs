@@ -3,25 +3,20 @@
 use std::sync::atomic::AtomicBool;
 
 use sandlot_sandbox::{Error, Result};
-use sandlot_tensor::random::Key;
-use sandlot_train::{Checkpoints, Evaluator, Lineup, Settings, Setup, Weights, Which};
+
+use sandlot_train::{Checkpoints, Evaluator, Lineup, Setup, Weights};
 use serde_json::{Map, Value, json};
 
 use super::checkpoint_of;
+use crate::agent::{Agent, Player, eval_key};
 use crate::args::Eval;
 use crate::config::{Config, Resolver};
 use crate::console::{print, score};
 use crate::registry::Registry;
-use crate::{Exit, Outcome, csv, tasks};
+use crate::{Exit, Outcome, csv, files, tasks};
 
-/// An agent that is ready to play.
-struct Player {
-    evaluator: Evaluator,
-    settings: Settings,
-    weights: Weights,
-    /// That of its checkpoint, if it has one.
-    step: Option<u64>,
-}
+/// The most steps in a recording.
+const MAX_FRAMES: usize = 2000;
 
 pub fn run(args: &Eval, registry: &Registry, json: bool) -> Outcome {
     let run = args.run.as_deref().map(checkpoint_of).transpose()?;
@@ -42,10 +37,16 @@ pub fn run(args: &Eval, registry: &Registry, json: bool) -> Outcome {
     config.flag("eval.opponent", args.opponent.as_deref())?;
     config.flag("run.seed", args.seed.as_deref())?;
     let player = match run.filter(|_| args.policy.is_none()) {
-        Some((folder, which)) => trained(&config, registry, &Checkpoints::of(&folder), which, args.explore),
+        Some((folder, which)) => Agent::load(&config, registry, &Checkpoints::of(&folder), which)
+            .and_then(|agent| agent.player(args.explore)),
         None => scripted(&config, registry, args.explore),
     };
-    let Player { mut evaluator, settings, weights, step } = player.map_err(|error| config.locate(error))?;
+    let mut player = player.map_err(|error| config.locate(error))?;
+    if let Some(path) = &args.record {
+        player.film(MAX_FRAMES).and_then(|film| files::replace(path, &film)).map_err(Exit::Failed)?;
+        tracing::info!("recorded the first episode in {}", path.display());
+    }
+    let Player { mut evaluator, settings, weights, step } = player;
 
     let spec = evaluator.spec.clone();
     if args.csv.is_some() && !spec.has_tasks() {
@@ -87,39 +88,12 @@ pub fn run(args: &Eval, registry: &Registry, json: bool) -> Outcome {
     found.metrics.iter().try_for_each(|(name, mean)| print(format_args!("{name} {}", score(*mean))))
 }
 
-fn key(settings: &Settings) -> Key {
-    Key::new(settings.run.seed).named("eval")
-}
-
-fn trained(
-    config: &Config,
-    registry: &Registry,
-    checkpoints: &Checkpoints,
-    which: Which,
-    exploring: bool,
-) -> Result<Player> {
-    let (job, checkpoint) = (config.job(registry)?, checkpoints.load(which)?);
-    let recordings = (0..job.trainees.len()).map(|trainee| Ok(job.record(trainee)?.1)).collect::<Result<Vec<_>>>()?;
-    let (mut states, step) =
-        (Vec::from_iter(recordings.iter().map(|own| job.initial_state(own))), checkpoint.progress.step);
-    checkpoint.load_variables(&recordings, &mut states)?;
-    for (recording, state) in recordings.iter().zip(&mut states) {
-        for live in &recording.live {
-            state[recording.graph.info(live.variable)?.range.start] = live.schedule.at(step) as f32;
-        }
-    }
-    let (world, lineup) = (&job.eval_env, &job.eval_lineup());
-    let setup = Setup { world, lineup, recordings: &recordings, key: key(&job.settings), exploring };
-    let evaluator = Evaluator::new(&job.sandbox, &setup, job.settings.eval.episodes)?;
-    Ok(Player { evaluator, settings: job.settings, weights: Weights::of(states, step), step: Some(step) })
-}
-
 fn scripted(config: &Config, registry: &Registry, exploring: bool) -> Result<Player> {
     let mut resolver = Resolver::new(config, registry)?;
     let ((_, world), policy) = (resolver.worlds()?, resolver.scripted_policy()?);
     let lineup = Lineup::scripted(&world.spec, &policy).against(resolver.eval_opponent(&world.spec)?.as_ref());
     let Resolver { settings, sandbox, .. } = resolver;
-    let setup = Setup { world: &world, lineup: &lineup, recordings: &[], key: key(&settings), exploring };
+    let setup = Setup { world: &world, lineup: &lineup, recordings: &[], key: eval_key(&settings), exploring };
     let evaluator = Evaluator::new(&sandbox, &setup, settings.eval.episodes)?;
     Ok(Player { evaluator, settings, weights: Weights::of(Vec::new(), 0), step: None })
 }

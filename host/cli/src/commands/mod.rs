@@ -36,6 +36,8 @@ pub fn run(Args { command, json, .. }: Args, builtins: &Builtins) -> Outcome {
         Command::Train(args) => (None, args.debug_numerics),
         Command::Resume(args) => (Some(&args.trust), args.debug_numerics),
         Command::Eval(args) => (Some(&args.trust), args.debug_numerics),
+        Command::Export(args) => (Some(&args.trust), false),
+        Command::Report(args) => (Some(&args.trust), false),
         Command::Join(args) => (Some(&args.trust), false),
         Command::Replay(args) => (Some(&args.trust), false),
         _ => (None, false),
@@ -62,13 +64,21 @@ pub fn run(Args { command, json, .. }: Args, builtins: &Builtins) -> Outcome {
         Command::Launch(args) => crate::launch::run(&args, registry, json),
         Command::Search(args) => search::run(&args, registry, json),
         Command::Serve(args) => serve::run(&args, registry),
+        Command::Export(args) => crate::export::run(&args, registry, json),
+        Command::Report(args) => crate::report::run(&args, registry, json),
+        Command::Sweep(args) => crate::sweep::run(&args, registry, json),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut <Args as clap::CommandFactory>::command(), "sandlot", &mut script);
+            crate::console::print(String::from_utf8_lossy(&script).trim_end())
+        }
         Command::Devices => devices::run(json),
         Command::Trace(args) => trace::run(&args, registry),
     }
 }
 
 /// Reads `DIR`, `DIR@best` or `DIR@STEP`. A folder whose own name has an `@` is taken as it is.
-fn checkpoint_of(text: &str) -> Result<(PathBuf, Which)> {
+pub fn checkpoint_of(text: &str) -> Result<(PathBuf, Which)> {
     let (run, which) = match text.rsplit_once('@').filter(|_| !Path::new(text).exists()) {
         None => (text, Which::Last),
         Some((run, which)) if which.eq_ignore_ascii_case("best") => (run, Which::Best),

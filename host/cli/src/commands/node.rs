@@ -96,7 +96,7 @@ pub fn run(args: &Node, registry: &mut Registry, json: bool) -> Outcome {
     match args.out.as_deref().filter(|out| out.join(RunFolder::CONFIG).exists()) {
         Some(out) => {
             check_same_networks(&config, out, registry)?;
-            conduct.go_on(config, out, Which::Last)
+            conduct.go_on(config, out, Which::Last, None)
         }
         None => conduct.begin(config, &args.recipe, args.out.as_deref(), None),
     }

@@ -24,8 +24,19 @@ pub struct Conduct<'a> {
 }
 
 pub fn train(args: &Train, registry: &Registry, json: bool) -> Outcome {
-    let conduct = Conduct { registry, lead: Lead::of(&args.listen)?, signals: &Signals::catch, json };
-    conduct.begin(args.recipe.config(registry)?, &args.recipe, args.out.as_deref(), args.init.as_deref())
+    let signals = || {
+        Signals::catch().inspect(|signals| {
+            if args.trial {
+                signals.tie_to_stdin()
+            }
+        })
+    };
+    let (conduct, config) =
+        (Conduct { registry, lead: Lead::of(&args.listen)?, signals: &signals, json }, args.recipe.config(registry)?);
+    match args.out.as_deref().filter(|out| args.trial && out.join(RunFolder::CONFIG).exists()) {
+        Some(out) => conduct.go_on(config, out, Which::Last, args.adopt.as_deref()),
+        None => conduct.begin(config, &args.recipe, args.out.as_deref(), args.init.as_deref()),
+    }
 }
 
 pub fn resume(args: &Resume, registry: &Registry, json: bool) -> Outcome {
@@ -52,7 +63,8 @@ pub fn resume(args: &Resume, registry: &Registry, json: bool) -> Outcome {
     config.set(&args.overrides.set)?;
     config.flag("run.steps", args.steps.as_deref())?;
     config.flag("run.device", args.device.as_deref())?;
-    Conduct { registry, lead: Lead::of(&args.listen)?, signals: &Signals::catch, json }.go_on(config, &path, which)
+    Conduct { registry, lead: Lead::of(&args.listen)?, signals: &Signals::catch, json }
+        .go_on(config, &path, which, None)
 }
 
 impl Conduct<'_> {
@@ -73,7 +85,8 @@ impl Conduct<'_> {
         run.go(&folder, &signals, self.json)
     }
 
-    pub fn go_on(self, mut config: Config, path: &Path, which: Which) -> Outcome {
+    /// `donor` is a run whose weights and optimiser take the place of its own.
+    pub fn go_on(self, mut config: Config, path: &Path, which: Which, donor: Option<&Path>) -> Outcome {
         config.clustered = self.lead.is_some();
         let folder = RunFolder::open(path)?;
         let (job, mut checkpoint) = (config.job(self.registry)?, Checkpoints::of(path).load(which)?);
@@ -94,6 +107,7 @@ impl Conduct<'_> {
         }
         run.restore(&checkpoint)?;
         drop(checkpoint);
+        donor.iter().try_for_each(|donor| run.trainer.adopt(&Checkpoints::of(donor).load(Which::Last)?))?;
         run.go(&folder, &(self.signals)()?, self.json)
     }
 }

@@ -8,7 +8,7 @@ use crate::shape::{Lead, Size};
 pub(super) type Id = usize;
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
-pub(super) struct Node {
+pub(crate) struct Node {
     pub op: Op,
     pub args: Vec<Id>,
     pub lead: Lead,
@@ -16,7 +16,7 @@ pub(super) struct Node {
 }
 
 /// Operands always come before their users.
-pub(super) struct Flat {
+pub(crate) struct Flat {
     pub size: Size,
     whole: Size,
     pub nodes: Vec<Node>,

@@ -13,7 +13,7 @@ mod watch;
 
 pub(crate) use kernel::{Index, Instr, Kernel, Term};
 pub(crate) use memory::{Arena, Place};
-pub(crate) use specialise::Setting;
+pub(crate) use specialise::{Setting, specialise};
 
 use crate::error::Result;
 use crate::graph::{Graph, Program};
@@ -90,7 +90,7 @@ pub(crate) struct Segment {
 
 impl Plan {
     pub fn new(graph: &Graph, program: Program, setting: Setting) -> Result<Self> {
-        let (flat, roots) = specialise::specialise(graph, program, setting)?;
+        let (flat, roots) = specialise(graph, program, setting)?;
         Ok(schedule::schedule(flat, roots, graph.program_name(program)?))
     }
 

@@ -23,14 +23,14 @@ pub(crate) struct Setting {
 }
 
 /// The nodes that a program exists for.
-pub(super) struct Roots {
+pub(crate) struct Roots {
     pub writes: Vec<Id>,
     pub assignments: Vec<(Id, usize)>,
     /// See [`watch`].
     pub suspects: Vec<String>,
 }
 
-pub(super) fn specialise(graph: &Graph, program: Program, setting: Setting) -> Result<(Flat, Roots)> {
+pub(crate) fn specialise(graph: &Graph, program: Program, setting: Setting) -> Result<(Flat, Roots)> {
     graph.require_closed()?;
     let effects = graph.effects(program)?;
     let needed = needed(graph, effects);

@@ -42,12 +42,17 @@ impl Arrays {
 
     /// The same arrays always give the same bytes.
     pub fn encode(&self) -> Vec<u8> {
+        self.encode_with(None)
+    }
+
+    pub fn encode_with(&self, metadata: Option<std::collections::HashMap<String, String>>) -> Vec<u8> {
         let views = self
             .0
             .iter()
             .map(|(name, array)| Ok((name, TensorView::new(array.dtype, array.shape.clone(), &array.bytes)?)));
-        let file =
-            views.collect::<Result<Vec<_>, SafeTensorError>>().and_then(|views| safetensors::serialize(views, None));
+        let file = views
+            .collect::<Result<Vec<_>, SafeTensorError>>()
+            .and_then(|views| safetensors::serialize(views, metadata));
         file.expect("each array's shape fits its bytes")
     }
 

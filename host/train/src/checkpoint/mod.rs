@@ -11,11 +11,11 @@ use std::sync::Arc;
 pub(crate) use arrays::Arrays;
 use attachment::Attached;
 pub(crate) use attachment::{Attachment, Digest};
-use sandlot_sandbox::{Error, Recording, Result};
+use sandlot_sandbox::{Error, Recording, Result, Space};
 use sandlot_tensor::{Role, VariableInfo};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest as _, Sha256};
-pub use store::{Checkpoints, Which};
+pub use store::{Checkpoints, FORMAT as CHECKPOINT_FORMAT, Which};
 pub(crate) use writer::Writer;
 
 use crate::pipeline::Flow;
@@ -123,6 +123,26 @@ impl Checkpoint {
     /// The SHA-256 of its `weights.safetensors`.
     pub fn weights_sha256(&self) -> String {
         hex::encode(Sha256::digest(self.weights.encode()))
+    }
+
+    /// A safetensors file of one policy's weights and normalisers, and of the bounds that its actions are scaled to.
+    pub fn export(&self, recording: &Recording, metadata: Vec<(String, String)>) -> Vec<u8> {
+        let mut arrays = Arrays::default();
+        for VariableInfo { name, dims, .. } in recording.graph.variables().iter().filter(|variable| is_weight(variable))
+        {
+            self.weights
+                .get::<f32>(&format!("{}{name}", recording.prefix))
+                .iter()
+                .for_each(|values| arrays.insert(name, dims, values));
+        }
+        for part in recording.spec.action.iter().filter(|part| matches!(part.space, Space::Box { .. })) {
+            let (low, high): (Vec<_>, Vec<_>) =
+                part.space.bounds().into_iter().map(|(low, high)| (low as f32, high as f32)).unzip();
+            for (end, bounds) in [("low", low), ("high", high)] {
+                arrays.insert(&format!("action.{}.{end}", part.name), &part.space.dims(), &bounds);
+            }
+        }
+        arrays.encode_with(Some(metadata.into_iter().collect()))
     }
 
     /// Copies its weights into each trainee's state. They must have just these.

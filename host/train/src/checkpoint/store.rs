@@ -11,7 +11,8 @@ use super::attachment::{self, Attached};
 use super::{Arrays, Checkpoint, Progress};
 use crate::folder::{RunFolder, cannot, read_file, sync_folder, write_new};
 
-const FORMAT: u64 = 1;
+/// The version of a checkpoint's files.
+pub const FORMAT: u64 = 1;
 const FILES: [&str; 3] = ["weights.safetensors", "state.safetensors", "checkpoint.json"];
 /// In the form that `sha256sum --check` reads.
 const SUMS: &str = "SHA256SUMS";
@@ -58,7 +59,7 @@ impl Checkpoints {
     }
 
     /// Their steps, newest first.
-    pub(crate) fn steps(&self) -> Result<Vec<u64>> {
+    pub fn steps(&self) -> Result<Vec<u64>> {
         let entries = fs::read_dir(&self.0).map_err(cannot("read", &self.0))?.flatten();
         let step = |entry: fs::DirEntry| {
             entry
@@ -178,6 +179,20 @@ impl Checkpoints {
             sync_folder(&self.0)
         };
         write().inspect_err(|_| _ = fs::remove_dir_all(&partial)).map_err(cannot("write the checkpoint", &path))
+    }
+
+    /// Gives another folder the newest checkpoint, by links where it can. Returns its step.
+    pub fn lend(&self, other: &Self) -> Result<u64> {
+        let step = self.load(Which::Last)?.progress.step;
+        let link = || {
+            _ = fs::remove_dir_all(&other.0);
+            fs::create_dir_all(other.path(step))?;
+            self.path(step).read_dir()?.try_for_each(|entry| {
+                let (from, to) = entry.map(|entry| (entry.path(), other.path(step).join(entry.file_name())))?;
+                fs::hard_link(&from, &to).or_else(|_| fs::copy(&from, &to).map(drop))
+            })
+        };
+        link().map(|()| step).map_err(cannot("write", &other.0))
     }
 
     /// Removes all but the newest `keep` whole checkpoints, the best that each of those knows, and the one at a `spared` step.

@@ -250,15 +250,21 @@ impl Trainer {
         self.change_states(|recordings, states| checkpoint.load_weights(recordings, states))
     }
 
+    /// Takes a checkpoint's weights, its optimisers' state and the algorithm's own, and keeps all else.
+    pub fn adopt(&mut self, checkpoint: &Checkpoint) -> Result<()> {
+        self.change_states(|recordings, states| checkpoint.load_variables(recordings, states))?;
+        self.learners.iter_mut().try_for_each(|Learner { recording, algorithm, .. }| {
+            checkpoint
+                .state
+                .get(&format!("{}{ALGORITHM_STATE}", recording.prefix))
+                .map_or(Ok(()), |saved| algorithm.load(&saved))
+        })
+    }
+
     /// Goes on from a checkpoint. Returns false if its open episodes cannot go on too, and must restart.
     pub fn restore(&mut self, checkpoint: &Checkpoint) -> Result<bool> {
         let (arrays, step) = (&checkpoint.state, checkpoint.progress.step);
-        self.change_states(|recordings, states| checkpoint.load_variables(recordings, states))?;
-        for Learner { recording, algorithm, .. } in &mut self.learners {
-            arrays
-                .get(&format!("{}{ALGORITHM_STATE}", recording.prefix))
-                .map_or(Ok(()), |saved| algorithm.load(&saved))?;
-        }
+        self.adopt(checkpoint)?;
         self.progress = Progress { device: self.progress.device.clone(), ..checkpoint.progress.clone() };
         let model = self.weights().current;
         self.history.iter_mut().for_each(|history| history.restore(arrays, &model));

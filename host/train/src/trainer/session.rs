@@ -69,7 +69,7 @@ pub(super) struct Session<'a> {
 impl<'a> Session<'a> {
     pub fn open(trainer: &'a mut Trainer, folder: &'a RunFolder, stop: &'a AtomicBool) -> Result<Self> {
         let Progress { step, seconds, metrics_bytes, flow, restarts, .. } = trainer.progress;
-        let (checkpoints, log) = (Checkpoints::of(folder.path()), Log::open(folder, metrics_bytes)?);
+        let (checkpoints, log) = (Checkpoints::of(folder.path()), Log::open(folder, metrics_bytes, seconds)?);
         checkpoints.set_aside_after(step)?;
         let Job { sandbox, settings, .. } = &trainer.job;
         _ = sandbox

@@ -1,10 +1,10 @@
 """An environment, written for one episode at a time."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from random import Random
 from typing import Any, NamedTuple
 
-from .options import Plugin
+from .options import Error, Plugin
 from .spaces import Spec
 
 
@@ -42,6 +42,10 @@ class Environment(Plugin):
     def mask(self) -> Any:
         """For a masked action: whether each choice is allowed now. For several, a dict of those."""
         raise NotImplementedError("a masked action needs `mask`")
+
+    def render(self) -> Sequence[Sequence[Sequence[int]]]:
+        """For `sandlot eval --record`: rows of pixels from the top, each red, green and blue from 0 to 255."""
+        raise Error("it cannot be drawn: it has no `render`")
 
     def metrics(self) -> Mapping[str, float]:
         """When an episode ends: the values of the spec's metrics."""

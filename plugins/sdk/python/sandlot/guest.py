@@ -16,6 +16,7 @@ from typing import Any, ParamSpec, TypeVar
 from componentize_py_types import Err
 from wit_world import exports
 from wit_world.exports import environment
+from wit_world.exports.render import Image
 from wit_world.imports import host, networks, types
 
 from . import algorithm, options
@@ -24,7 +25,16 @@ from .slots import Slots
 from .spaces import Spec, parts_from_json
 from .tensor import Tensor, handles, wrapped
 
-__all__ = ["Algorithm", "AlgorithmState", "Environment", "EnvironmentState", "Live", "NetworkPolicy", "Plugin"]
+__all__ = [
+    "Algorithm",
+    "AlgorithmState",
+    "Environment",
+    "EnvironmentState",
+    "Live",
+    "NetworkPolicy",
+    "Plugin",
+    "Render",
+]
 
 Arguments = ParamSpec("Arguments")
 T = TypeVar("T")
@@ -135,6 +145,13 @@ class EnvironmentState(exports.EnvironmentState):
     @exported
     def load(self, states: list[bytes]) -> None:
         Own.made.load(states)
+
+
+class Render(exports.Render):
+    @exported
+    def render(self, slot: int) -> Image:
+        rows = Own.made.slots[slot].episode.render()
+        return Image(len(rows[0]), len(rows), bytes(value for row in rows for pixel in row for value in pixel))
 
 
 class NetworkPolicy(exports.NetworkPolicy):

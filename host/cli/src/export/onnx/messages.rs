@@ -1,0 +1,151 @@
+//! The fields of ONNX's protocol buffers that an export needs.
+
+use prost::Message;
+
+/// `TensorProto.DataType`.
+#[derive(Clone, Copy)]
+pub enum Element {
+    Float = 1,
+    Uint8 = 2,
+    Int32 = 6,
+    Int64 = 7,
+    Bool = 9,
+}
+
+#[derive(Clone, Message)]
+pub struct Model {
+    #[prost(int64, tag = "1")]
+    pub ir_version: i64,
+    #[prost(string, tag = "2")]
+    pub producer_name: String,
+    #[prost(string, tag = "3")]
+    pub producer_version: String,
+    #[prost(message, required, tag = "7")]
+    pub graph: Graph,
+    #[prost(message, required, tag = "8")]
+    pub opset_import: OperatorSet,
+    #[prost(message, repeated, tag = "14")]
+    pub metadata_props: Vec<Entry>,
+}
+
+#[derive(Clone, Message)]
+pub struct OperatorSet {
+    #[prost(int64, tag = "2")]
+    pub version: i64,
+}
+
+#[derive(Clone, Message)]
+pub struct Entry {
+    #[prost(string, tag = "1")]
+    pub key: String,
+    #[prost(string, tag = "2")]
+    pub value: String,
+}
+
+#[derive(Clone, Message)]
+pub struct Graph {
+    #[prost(message, repeated, tag = "1")]
+    pub node: Vec<Node>,
+    #[prost(string, tag = "2")]
+    pub name: String,
+    #[prost(message, repeated, tag = "5")]
+    pub initializer: Vec<Tensor>,
+    #[prost(message, repeated, tag = "11")]
+    pub input: Vec<ValueInfo>,
+    #[prost(message, repeated, tag = "12")]
+    pub output: Vec<ValueInfo>,
+}
+
+#[derive(Clone, Message)]
+pub struct Node {
+    #[prost(string, repeated, tag = "1")]
+    pub input: Vec<String>,
+    #[prost(string, tag = "2")]
+    pub output: String,
+    #[prost(string, tag = "4")]
+    pub op_type: String,
+    #[prost(message, repeated, tag = "5")]
+    pub attribute: Vec<Attribute>,
+}
+
+#[derive(Clone, Message)]
+pub struct Attribute {
+    #[prost(string, tag = "1")]
+    pub name: String,
+    #[prost(int64, optional, tag = "3")]
+    pub i: Option<i64>,
+    #[prost(int64, repeated, packed = "false", tag = "8")]
+    pub ints: Vec<i64>,
+    #[prost(int32, tag = "20")]
+    pub kind: i32,
+}
+
+#[derive(Clone, Message)]
+pub struct Tensor {
+    #[prost(int64, repeated, packed = "false", tag = "1")]
+    pub dims: Vec<i64>,
+    #[prost(int32, tag = "2")]
+    pub data_type: i32,
+    #[prost(string, tag = "8")]
+    pub name: String,
+    #[prost(bytes = "vec", tag = "9")]
+    pub raw_data: Vec<u8>,
+}
+
+#[derive(Clone, Message)]
+pub struct ValueInfo {
+    #[prost(string, tag = "1")]
+    pub name: String,
+    #[prost(message, required, tag = "2")]
+    pub kind: Type,
+}
+
+#[derive(Clone, Message)]
+pub struct Type {
+    #[prost(message, required, tag = "1")]
+    pub tensor_type: TensorType,
+}
+
+#[derive(Clone, Message)]
+pub struct TensorType {
+    #[prost(int32, tag = "1")]
+    pub elem_type: i32,
+    #[prost(message, required, tag = "2")]
+    pub shape: Shape,
+}
+
+#[derive(Clone, Message)]
+pub struct Shape {
+    #[prost(message, repeated, tag = "1")]
+    pub dim: Vec<Dimension>,
+}
+
+#[derive(Clone, Message)]
+pub struct Dimension {
+    #[prost(int64, tag = "1")]
+    pub dim_value: i64,
+    #[prost(string, tag = "2")]
+    pub dim_param: String,
+}
+
+impl Attribute {
+    pub fn int(name: &str, value: i64) -> Self {
+        Self { name: name.into(), i: Some(value), ints: Vec::new(), kind: 2 }
+    }
+
+    pub fn ints(name: &str, values: &[usize]) -> Self {
+        Self { name: name.into(), i: None, ints: values.iter().map(|&value| value as i64).collect(), kind: 7 }
+    }
+}
+
+impl ValueInfo {
+    /// It has a free batch axis, and then these.
+    pub fn batched(name: &str, element: Element, dims: &[usize]) -> Self {
+        let fixed = dims.iter().map(|&size| Dimension { dim_value: size as i64, dim_param: String::new() });
+        let dim = [Dimension { dim_value: 0, dim_param: "batch".into() }].into_iter().chain(fixed).collect();
+        Self {
+            name: name.into(),
+            kind: Type { tensor_type: TensorType { elem_type: element as i32, shape: Shape { dim } } },
+        }
+    }
+}

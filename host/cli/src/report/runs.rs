@@ -1,0 +1,157 @@
+//! Reads runs, and puts those that differ only in their seeds together.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+
+use sandlot_sandbox::{Error, Result};
+use sandlot_train::{RunFolder, read_file, read_metrics};
+use serde_json::Value;
+
+use super::chart::median;
+
+/// How far below a folder runs are looked for.
+const DEPTH: usize = 3;
+
+/// A step, the seconds at it, and a value.
+pub type Point = [f64; 3];
+
+pub struct Run {
+    pub folder: PathBuf,
+    /// By dotted key, with plugins by their names.
+    pub config: BTreeMap<String, String>,
+    /// By the row's kind, and the key.
+    pub series: BTreeMap<(String, String), Vec<Point>>,
+}
+
+pub struct Group {
+    pub name: String,
+    /// Its place in the page, which gives its colour.
+    pub number: usize,
+    /// With the best first.
+    pub runs: Vec<Run>,
+}
+
+pub fn last_name(folder: &Path) -> String {
+    let whole = folder.canonicalize().unwrap_or(folder.into());
+    whole.file_name().unwrap_or_default().to_string_lossy().into()
+}
+
+fn search(folder: &Path, depth: usize, found: &mut Vec<PathBuf>) {
+    if folder.join(RunFolder::CONFIG).is_file() {
+        found.push(folder.into());
+    } else if depth > 0 {
+        let inner = BTreeSet::from_iter(folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path()));
+        inner.iter().for_each(|path| search(path, depth - 1, found));
+    }
+}
+
+/// A stored config has one value a line, and a plugin's name in a remark after its table's.
+fn read_config(text: &str) -> BTreeMap<String, String> {
+    let (mut config, mut table, mut plugin) = (BTreeMap::new(), "", "");
+    for line in text.lines() {
+        if let Some((name, remark)) = line.strip_prefix('[').and_then(|rest| rest.split_once(']')) {
+            (table, plugin) = (name, remark.trim_start_matches([' ', '#']));
+        } else if let Some((key, value)) = line.split_once(" = ") {
+            let hash = value.strip_prefix("\"plugins/").filter(|_| key == "plugin" && !plugin.is_empty());
+            config.insert(
+                format!("{table}.{key}"),
+                hash.map_or_else(|| value.trim_matches('"').into(), |hash| format!("{plugin} ({hash:.8})")),
+            );
+        }
+    }
+    config
+}
+
+impl Run {
+    pub fn find(folders: &[PathBuf]) -> Result<Vec<Self>> {
+        let mut found = Vec::new();
+        for folder in folders {
+            let before = found.len();
+            search(folder, DEPTH, &mut found);
+            // A shell's `*` may take in files too.
+            if found.len() == before && !(folder.is_file() && folders.len() > 1) {
+                return Err(Error::new(format!("{} holds no run", folder.display())));
+            }
+        }
+        let mut seen = BTreeSet::new();
+        found.retain(|folder| seen.insert(folder.canonicalize().ok()));
+        Some(Vec::from_iter(found.into_iter().map(Self::read)))
+            .filter(|all| !all.is_empty())
+            .ok_or_else(|| Error::new("there is no run among those"))
+    }
+
+    fn read(folder: PathBuf) -> Self {
+        let mut series = BTreeMap::<_, Vec<Point>>::new();
+        for row in read_metrics(&folder) {
+            let [step, seconds] = ["step", "seconds"].map(|key| row.get(key).and_then(Value::as_f64).unwrap_or(0.0));
+            let kind = row.get("kind").and_then(Value::as_str).unwrap_or_default();
+            for (key, value) in row.iter().filter_map(|(key, value)| Some((key, value.as_f64()?))) {
+                series.entry((kind.into(), key.clone())).or_default().push([step, seconds, value]);
+            }
+        }
+        let config =
+            read_config(&String::from_utf8_lossy(&read_file(&folder.join(RunFolder::CONFIG)).unwrap_or_default()));
+        Self { folder, config, series }
+    }
+
+    pub fn points(&self, kind: &str, key: &str) -> &[Point] {
+        self.series.get(&(kind.into(), key.into())).map_or(&[], Vec::as_slice)
+    }
+
+    pub fn last(&self, kind: &str, key: &str) -> Option<f64> {
+        self.points(kind, key).last().map(|point| point[2])
+    }
+
+    /// The key of `eval.metric` in an evaluation's row.
+    pub fn score_key(&self) -> &str {
+        match self.config.get("eval.metric").map_or("return", String::as_str) {
+            "return" => "mean_return",
+            "length" => "mean_length",
+            other => other,
+        }
+    }
+
+    /// Lower is better.
+    fn badness(&self) -> f64 {
+        let sign = if self.config.get("eval.goal").is_some_and(|goal| goal == "min") { 1.0 } else { -1.0 };
+        self.last("eval", self.score_key()).map_or(f64::MAX, |score| sign * score)
+    }
+}
+
+impl Group {
+    /// With the best first. Unless `by_seed`, each run stands alone.
+    pub fn gather(runs: Vec<Run>, by_seed: bool) -> Vec<Self> {
+        let mut all = Vec::<Vec<Run>>::new();
+        let rest = |run: &Run| Vec::from_iter(run.config.clone().into_iter().filter(|(key, _)| key != "run.seed"));
+        for run in runs {
+            match all.iter_mut().find(|others| by_seed && rest(&others[0]) == rest(&run)) {
+                Some(others) => others.push(run),
+                None => all.push(vec![run]),
+            }
+        }
+        let badness = |runs: &Vec<Run>| median(runs.iter().map(Run::badness).collect()).unwrap_or_default();
+        all.sort_by(|a, b| badness(a).total_cmp(&badness(b)));
+        let group = |(number, mut runs): (usize, Vec<Run>)| {
+            let (first, several) = (&runs[0].folder, runs.len() > 1);
+            let name = match (last_name(first), last_name(&first.join(".."))) {
+                (own, trial) if own.starts_with("seed-") => {
+                    if by_seed {
+                        trial
+                    } else {
+                        format!("{trial}/{own}")
+                    }
+                }
+                (own, _) if several => format!("{own} and {} more", runs.len() - 1),
+                (own, _) => own,
+            };
+            runs.sort_by(|a, b| a.badness().total_cmp(&b.badness()));
+            Self { name, number, runs }
+        };
+        all.into_iter().enumerate().map(group).collect()
+    }
+
+    /// Over its runs.
+    pub fn median(&self, value: impl Fn(&Run) -> Option<f64>) -> Option<f64> {
+        median(self.runs.iter().filter_map(value).collect())
+    }
+}

@@ -1,0 +1,106 @@
+//! Population-based training (Jaderberg et al., 2017). The trials that have one seed are a population.
+
+use sandlot_sandbox::{Goal, Result};
+use sandlot_tensor::random::Key;
+use sandlot_train::Checkpoints;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::plan::{Population, Settings, rounded};
+use super::{Run, Sweep};
+use crate::console::score;
+use crate::{Exit, Outcome};
+
+/// A member has taken over a better one's weights and optimiser, and goes on with these settings.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Handover {
+    pub step: u64,
+    pub member: String,
+    pub score: Option<f64>,
+    pub parent: String,
+    pub parent_score: Option<f64>,
+    pub settings: Settings,
+}
+
+/// Lower is better, and no score is the worst.
+pub(super) fn badness(score: Option<f64>, goal: Goal) -> f64 {
+    score.map_or(f64::INFINITY, |score| if goal == Goal::Max { -score } else { score })
+}
+
+impl Sweep<'_> {
+    pub(super) fn evolve(&mut self, population: &Population) -> Outcome {
+        let (total, goal) = (self.job.settings.run.steps, self.job.settings.eval.goal);
+        loop {
+            let steps = (self.state.round + 1).saturating_mul(population.every).min(total);
+            self.run_all(Some(steps))?;
+            self.state.runs.iter().for_each(|run| _ = std::fs::remove_dir_all(self.loan(run)));
+            let best = self
+                .state
+                .runs
+                .iter()
+                .filter_map(Run::score)
+                .min_by(|a, b| badness(Some(*a), goal).total_cmp(&badness(Some(*b), goal)));
+            tracing::info!("step {steps} of {total}: the best has {}", score(best.unwrap_or(f64::NAN)));
+            if steps == total || best.is_none() {
+                return Ok(());
+            }
+            self.state.runs.iter_mut().for_each(|run| run.adopts_at = None);
+            for seed in self.state.plan.seeds.clone() {
+                self.select(population, seed, steps).map_err(Exit::Failed)?;
+            }
+            self.state.runs.iter_mut().for_each(|run| run.outcome = None);
+            self.state.round += 1;
+            self.save()?;
+        }
+    }
+
+    /// Each of a population's worst takes after one of its best.
+    fn select(&mut self, population: &Population, seed: u64, step: u64) -> Result<()> {
+        let runs = self.state.runs.clone();
+        let (measure, goal) =
+            if population.by_training { ("mean_return", Goal::Max) } else { ("score", self.job.settings.eval.goal) };
+        let score = |run: &Run| run.outcome.as_ref()?[measure].as_f64();
+        let mut ranked = Vec::from_iter((0..runs.len()).filter(|&index| runs[index].seed == seed));
+        let badness = |index: &usize| badness(score(&runs[*index]), goal);
+        ranked.sort_by(|a, b| badness(a).total_cmp(&badness(b)));
+        let count = ((ranked.len() as f64 * population.replace) as usize).max(1);
+        for &index in &ranked[ranked.len() - count..] {
+            let (member, key) = (&runs[index], Key::new(self.state.plan.seed).at(step).at(index as u64));
+            let (chosen, own) =
+                (ranked[(key.bits() % count as u64) as usize], Checkpoints::of(&self.out.join(member.name())));
+            // One that never began has no run to go on with.
+            let Some(&at) = own.steps().unwrap_or_default().first().filter(|_| badness(&chosen) < badness(&index))
+            else {
+                continue;
+            };
+            let (parent, settings) = (&runs[chosen], self.perturb(&runs[chosen].settings, &population.factors, key));
+            Checkpoints::of(&self.out.join(parent.name())).lend(&Checkpoints::of(&self.loan(member)))?;
+            (self.state.runs[index].settings, self.state.runs[index].adopts_at) = (settings.clone(), Some(at));
+            self.state.lineage.push(Handover {
+                step,
+                member: member.name(),
+                score: score(member),
+                parent: parent.name(),
+                parent_score: score(parent),
+                settings,
+            });
+        }
+        Ok(())
+    }
+
+    /// Multiplies each number by one of the factors, unless its option would refuse that.
+    fn perturb(&self, settings: &Settings, factors: &[f64], key: Key) -> Settings {
+        let mut changed = settings.clone();
+        for (name, value) in settings {
+            let Some(number) = value.as_f64() else { continue };
+            let product = number * factors[(key.named(name).bits() % factors.len() as u64) as usize];
+            let is_valid = |value: &Value| {
+                changed[name] = value.clone();
+                self.state.job(&changed, self.registry).is_ok_and(|job| job.record(0).is_ok())
+            };
+            let whole = value.is_i64().then(|| (product.round() as i64).into());
+            changed[name] = [rounded(product)].into_iter().chain(whole).find(is_valid).unwrap_or(value.clone());
+        }
+        changed
+    }
+}

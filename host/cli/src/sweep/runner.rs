@@ -1,0 +1,112 @@
+//! Runs the trials as processes, so that one's failure is its own. Each stops when its stdin closes, so none outlives the sweep.
+
+use std::fs::File;
+use std::process::{Child, Command, Stdio};
+use std::time::Duration;
+
+use sandlot_sandbox::printable;
+use sandlot_train::Checkpoints;
+use serde_json::{Value, json};
+use tracing::{info, warn};
+
+use super::{Run, Sweep};
+use crate::console::score;
+use crate::{Exit, Outcome};
+
+const POLL: Duration = Duration::from_millis(10);
+
+impl Sweep<'_> {
+    /// Brings each run that has no outcome to its end, or to so many steps.
+    pub(super) fn run_all(&mut self, steps: Option<u64>) -> Outcome {
+        let mut waiting =
+            Vec::from_iter((0..self.state.runs.len()).rev().filter(|&index| self.state.runs[index].outcome.is_none()));
+        let mut running = Vec::<(usize, Child)>::new();
+        while !running.is_empty() || !waiting.is_empty() && !self.signals.caught() {
+            if self.signals.caught() {
+                running.iter_mut().for_each(|(_, child)| child.stdin = None);
+            } else if let Some(index) = waiting.pop_if(|_| running.len() < self.jobs) {
+                match self.start(&self.state.runs[index], steps) {
+                    Ok(child) => running.push((index, child)),
+                    Err(error) => self.conclude(index, json!({ "error": format!("cannot start it: {error}") }))?,
+                }
+                continue;
+            }
+            std::thread::sleep(POLL);
+            for (index, child) in
+                Vec::from_iter(running.extract_if(.., |(_, child)| !matches!(child.try_wait(), Ok(None))))
+            {
+                match child.wait_with_output() {
+                    Ok(done) if done.status.success() => {
+                        self.conclude(index, serde_json::from_slice(&done.stdout).unwrap_or_default())?
+                    }
+                    _ if self.signals.caught() => {}
+                    done => {
+                        let status = done.map_or_else(|error| error.to_string(), |done| done.status.to_string());
+                        self.conclude(
+                            index,
+                            json!({ "error": self.last_error(&self.state.runs[index]).unwrap_or(status) }),
+                        )?;
+                    }
+                }
+            }
+        }
+        if self.signals.caught() {
+            info!("stopped; the same command goes on from here");
+            return Err(Exit::Signal(self.signals.number()));
+        }
+        Ok(())
+    }
+
+    fn log(&self, run: &Run) -> std::path::PathBuf {
+        self.out.join(run.name()).with_extension("log")
+    }
+
+    fn start(&self, run: &Run, steps: Option<u64>) -> std::io::Result<Child> {
+        let (mut command, folder) = (Command::new(std::env::current_exe()?), self.out.join(run.name()));
+        command
+            .arg("train")
+            .args(&self.state.plan.recipe)
+            .args(["--trial", "--json", &format!("--seed={}", run.seed), "--out"])
+            .arg(&folder);
+        command.args(self.state.assignments(&run.settings).iter().map(|assignment| format!("--set={assignment}")));
+        command.args(steps.map(|steps| format!("--steps={steps}")));
+        if run.adopts_at.is_some()
+            && Checkpoints::of(&folder).steps().is_ok_and(|all| all.first().copied() <= run.adopts_at)
+        {
+            command.arg("--adopt").arg(self.loan(run));
+        }
+        std::fs::create_dir_all(self.out.join(&run.trial))?;
+        // Ctrl-C must reach the sweep alone: a run that gets two signals does not save.
+        std::os::unix::process::CommandExt::process_group(&mut command, 0);
+        command
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(File::options().create(true).append(true).open(self.log(run))?)
+            .spawn()
+    }
+
+    fn last_error(&self, run: &Run) -> Option<String> {
+        let log = std::fs::read_to_string(self.log(run)).ok()?;
+        let line = log
+            .lines()
+            .rev()
+            .take_while(|line| !line.starts_with("device: "))
+            .find_map(|line| line.strip_prefix("error: "))?;
+        Some(printable(line))
+    }
+
+    fn conclude(&mut self, index: usize, outcome: Value) -> Outcome {
+        self.state.runs[index].outcome = Some(outcome);
+        let (run, all) = (&self.state.runs[index], &self.state.runs);
+        let place =
+            format!("[{}/{}] {}", all.iter().filter(|run| run.outcome.is_some()).count(), all.len(), run.name());
+        match run.error() {
+            Some(error) => warn!("{place} has failed: {error}; see {}", self.log(run).display()),
+            None if self.state.plan.population.is_none() => {
+                info!("{place}: {}", score(run.score().unwrap_or(f64::NAN)))
+            }
+            None => {}
+        }
+        self.save()
+    }
+}

@@ -1,0 +1,147 @@
+//! The scripted policy that `sandlot export --format wasm` makes. It defines the two imports, to give an agent, and takes all others out.
+
+mod interpret;
+#[path = "../../../host/tensor/src/portable/steps.rs"]
+pub mod steps;
+
+use std::sync::LazyLock;
+
+use serde::Deserialize;
+use serde_json::Value;
+
+use self::bindings::exports::sandlot::plugin::scripted_policy::{Decision, Turn};
+use self::bindings::exports::sandlot::plugin::{plugin, scripted_policy};
+use self::steps::Step;
+
+mod bindings {
+    #![allow(clippy::all, clippy::undocumented_unsafe_blocks)]
+
+    wit_bindgen::generate!({
+        path: "../../wit",
+        inline: "package sandlot:player;
+            world player {
+                import agent-size: func() -> u32;
+                import copy-agent: func(address: u32);
+                export sandlot:plugin/plugin@1.0.0;
+                export sandlot:plugin/scripted-policy@1.0.0;
+            }",
+        world: "sandlot:player/player",
+        generate_all,
+    });
+    use super::Player;
+    export!(Player with_types_in self);
+}
+
+/// How it acts at one kind of temperature.
+#[derive(Deserialize)]
+struct Mode {
+    steps: Vec<Step>,
+
+    /// The step of each part of the action, and that of the next state if there is one.
+    actions: Vec<usize>,
+    state: Option<usize>,
+}
+
+#[derive(Deserialize)]
+struct Agent {
+    description: Value,
+    /// The parts that it was trained with.
+    observation: Vec<Value>,
+    action: Vec<Value>,
+    state_bytes: usize,
+    /// Greedy, and exploring.
+    modes: [Mode; 2],
+}
+
+/// The bytes are a length, that much JSON, and then the numbers.
+static AGENT: LazyLock<(Agent, Vec<f32>)> = LazyLock::new(|| {
+    let mut bytes = vec![0u8; bindings::agent_size() as usize];
+    bindings::copy_agent(bytes.as_mut_ptr().expose_provenance() as u32);
+    let (length, rest) = bytes.split_first_chunk().expect("the export wrote it");
+    let (json, numbers) = rest.split_at(u32::from_le_bytes(*length) as usize);
+    (serde_json::from_slice(json).expect("the export wrote it"), bytemuck::pod_collect_to_vec(numbers))
+});
+
+/// That of a part's values.
+fn dtype(part: &Value) -> &str {
+    part["space"]["dtype"].as_str().unwrap_or("i32")
+}
+
+/// All of a part that acting depends on, beside its bounds.
+fn outline(part: &Value) -> String {
+    let (space, masked) = (&part["space"], if part["masked"] == true { ", masked" } else { "" });
+    let size = ["shape", "sizes", "n"].iter().find_map(|key| space.get(key)).unwrap_or(&Value::Null);
+    format!("{}: {} {size} of {}{masked}", part["name"], space["type"], dtype(part)).replace('"', "")
+}
+
+impl Agent {
+    /// One agent's row of a column.
+    fn read(&self, turn: &Turn, agent: usize, name: &str, width: usize) -> Result<Vec<f32>, String> {
+        if name == "state" {
+            return Ok(bytemuck::pod_collect_to_vec(&turn.state[agent * self.state_bytes..][..4 * width]));
+        }
+        let part = self.observation.iter().find(|part| name.strip_prefix("obs.") == part["name"].as_str());
+        let (kind, column) = (part.map_or("u8", dtype), turn.columns.iter().find(|column| column.name == name));
+        let bytes = if kind == "u8" { width } else { 4 * width };
+        let column = column.filter(|column| column.data.len() == bytes * turn.seeds.len());
+        let row = &column
+            .ok_or_else(|| format!("it needs the column `{name}`, with {bytes} bytes for each agent"))?
+            .data[agent * bytes..][..bytes];
+        Ok(match kind {
+            "f32" => bytemuck::pod_collect_to_vec(row),
+            "i32" => row.as_chunks().0.iter().map(|&word| i32::from_le_bytes(word) as f32).collect(),
+            _ => row.iter().map(|&byte| byte.into()).collect(),
+        })
+    }
+}
+
+struct Player;
+
+impl plugin::Guest for Player {
+    fn describe() -> String {
+        AGENT.0.description.to_string()
+    }
+}
+
+impl scripted_policy::Guest for Player {
+    fn open(_: String, spec: String) -> Result<u32, String> {
+        let (agent, spec) = (&AGENT.0, serde_json::from_str::<Value>(&spec).map_err(|error| error.to_string())?);
+        for (key, own) in [("observation", &agent.observation), ("action", &agent.action)] {
+            let [own, given] = [own, spec[key].as_array().unwrap_or(&Vec::new())].map(|parts| {
+                Vec::from_iter(parts.iter().filter(|part| part["critic_only"] != true).map(outline)).join("; ")
+            });
+            if own != given {
+                return Err(format!("its {key} must be `{own}`, not `{given}`; it does its own preprocessing"));
+            }
+        }
+        Ok(agent.state_bytes as u32)
+    }
+
+    fn act(mut turn: Turn) -> Result<Decision, String> {
+        let (agent, numbers) = &*AGENT;
+        let (mode, mut actions) =
+            (&agent.modes[usize::from(turn.temperature > 0.0)], vec![Vec::new(); agent.action.len()]);
+        if turn.state.len() != agent.state_bytes * turn.seeds.len() {
+            return Err(format!("it needs a seed and {} bytes of state for each agent", agent.state_bytes));
+        }
+        for row in 0..turn.seeds.len() {
+            let state = row * agent.state_bytes..(row + 1) * agent.state_bytes;
+            if turn.starts.get(row) == Some(&1) {
+                turn.state[state.clone()].fill(0);
+            }
+            let values = interpret::run(&mode.steps, numbers, turn.seeds[row], |name, width| {
+                agent.read(&turn, row, name, width)
+            })?;
+            for ((part, &step), column) in agent.action.iter().zip(&mode.actions).zip(&mut actions) {
+                values[step].iter().for_each(|&value| match dtype(part) {
+                    "f32" => column.extend(value.to_le_bytes()),
+                    "i32" => column.extend((value as i32).to_le_bytes()),
+                    _ => column.push(value as u8),
+                });
+            }
+            let next: &[u8] = mode.state.map_or(&[], |step| bytemuck::cast_slice(&values[step]));
+            turn.state[state][..next.len()].copy_from_slice(next);
+        }
+        Ok(Decision { actions, state: turn.state })
+    }
+}
