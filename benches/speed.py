@@ -1,83 +1,132 @@
-"""Runs `example.toml` in Sandlot and in Stable-Baselines3, in turn, and prints the medians."""
+"""Runs Sandlot's CPU back end beside its peers. Fails if a target is missed."""
 
 import argparse
-import json
 import os
 import subprocess
 import sys
-import tempfile
-import time
-from collections import defaultdict
 from pathlib import Path
-from statistics import median
-from typing import NamedTuple
+from typing import Any
 
-from common import ROOT, binary, print_header, print_row
+from common import BENCHES, ROOT, binary, measure, metrics
+from race import Entrant, Result, Work, gradient_step, loop, peer, race_all, trained
 
-CONFIG = str(ROOT / "benches/example.toml")
-SANDLOT = "Sandlot"
-
-
-class Run(NamedTuple):
-    """One whole training run."""
-
-    steps_per_second: float
-    mean_return: float
-    megabytes: float
+CORES = str(os.cpu_count() or 1)
+THREADS = sorted({"1", CORES})
+SOLVED = 450
+# Ray listens on every interface that it finds, so it is shown only a loopback.
+ISOLATED = ["unshare", "--map-root-user", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
 
 
-def measure(command: list[str]) -> Run:
-    """Runs a trainer that prints JSON, and asks the kernel for its peak memory."""
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process:
-        output = process.stdout.read() if process.stdout else b""
-        _, status, usage = os.wait4(process.pid, 0)
-    if status != 0:
-        sys.exit(f"`{' '.join(command)}` failed")
-    result = json.loads(output)
-    unit = 1 if sys.platform == "darwin" else 1024
-    return Run(result["steps_per_second"], result["mean_return"], usage.ru_maxrss * unit / 1e6)
+def threads(count: str) -> str:
+    """In words."""
+    return f"{count} thread" + ("" if count == "1" else "s")
 
 
-def train(folder: str, *flags: str) -> list[str]:
-    """The command that trains in a folder."""
-    return [binary(), "train", CONFIG, "--out", folder, "--json", *flags]
+def sb3(kind: str, counts: list[str], title: str = "Stable-Baselines3") -> dict[str, Entrant]:
+    """With each of some numbers of threads."""
+    return {f"{title}, {threads(count)}": peer("sb3", count, kind, "now") for count in counts}
 
 
-def first_update(device: str) -> float:
-    """Seconds from launch until the first update is logged, which is 8,192 steps past the first step."""
-    with tempfile.TemporaryDirectory() as folder:
-        command, metrics = train(folder, "--device", device), Path(folder, "metrics.jsonl")
-        start = time.perf_counter()
-        with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
-            while process.poll() is None and not (metrics.exists() and metrics.stat().st_size):
-                time.sleep(0.001)
-            seconds = time.perf_counter() - start
-            process.kill()
-    return seconds
+def rltools(counts: list[str]) -> dict[str, Entrant]:
+    """Likewise."""
+    return {f"RLtools, {threads(count)}": peer("rl_tools", OPENBLAS_NUM_THREADS=count) for count in counts}
+
+
+def until_solved(summary: dict[str, Any], _: float) -> tuple[float, float]:
+    """When the training return first passed the mark; or the run's end."""
+    rows = metrics(summary)
+    row = next((row for row in rows if (row["mean_return"] or 0) >= SOLVED), rows[-1])
+    return row["seconds"], row["mean_return"]
+
+
+def stepping(command: list[str]) -> Result:
+    """The seconds for a million steps."""
+    found, megabytes = measure(command)
+    return Result(1e6 / found["steps_per_second"], None, megabytes)
+
+
+def native_cartpole(*_: object) -> Result:
+    """The plugin's own source, built for this machine."""
+    manifest, folder = str(ROOT / "plugins/Cargo.toml"), Path(binary()).parent / "native"
+    build = [
+        "cargo",
+        "build",
+        "--quiet",
+        "--release",
+        "--locked",
+        "--manifest-path",
+        manifest,
+        "--target-dir",
+        str(folder),
+    ]
+    subprocess.run([*build, "--package", "cartpole", "--example", "native"], check=True)
+    return stepping([str(folder / "release/examples/native")])
+
+
+def works() -> dict[str, Work]:
+    """By the names that the command line takes."""
+    example, own = str(BENCHES / "example.toml"), {path.stem: str(path) for path in (BENCHES / "works").iterdir()}
+    rllib = peer("rllib", str(SOLVED), launcher=[*ISOLATED, os.environ.get("RLLIB_PYTHON", sys.executable)])
+    launch_to_exit = trained(lambda summary, seconds: (seconds, loop(summary, seconds)[1]), "--set", "eval.every=20k")
+    vectors = {"Gymnasium, vectorised": peer("vectors", "gymnasium"), "EnvPool": peer("vectors", "envpool")}
+    return {
+        "ppo": Work(
+            "PPO, 256 CartPoles, 1M steps",
+            example,
+            trained(loop),
+            sb3("envpool", THREADS, "Stable-Baselines3 with EnvPool"),
+            8,
+            sb3("dummy", [CORES]),
+        ),
+        "pendulum": Work(
+            "PPO, 4 Pendulums, 303k steps", own["ppo-pendulum"], trained(loop), rltools(THREADS), 1.3, rounds=7
+        ),
+        "sac-small": Work("SAC, 64-64, 10k steps", own["sac-small"], trained(loop), rltools(THREADS), 1.3, rounds=5),
+        "sac-large": Work(
+            "SAC, 256-256, 20k steps",
+            own["sac-large"],
+            trained(loop),
+            rltools(THREADS),
+            1.7,
+            sb3("dummy", [CORES]),
+            rounds=1,
+        ),
+        "solve": Work("`cartpole-ppo`, launch to exit", "cartpole-ppo", launch_to_exit, sb3("recipe", ["1"]), 25),
+        "appo": Work(
+            f"`cartpole-appo`, to a return of {SOLVED}", "cartpole-appo", trained(until_solved), {"RLlib": rllib}, 25
+        ),
+        "cnn": Work(
+            "A gradient step of the Nature CNN",
+            own["cnn"],
+            trained(gradient_step(40)),
+            {"PyTorch": peer("pytorch", "step", "cpu", "eager")},
+            1,
+        ),
+        "stepping": Work(
+            "1M steps of CartPole alone",
+            "cartpole-ppo",
+            lambda *_: stepping([binary(), "plugin", "check", "cartpole", "--json"]),
+            {"The same code, native": native_cartpole},
+            0.7,
+            vectors,
+            rounds=5,
+        ),
+        "lunar": Work("`lunar-lander-ppo`", "lunar-lander-ppo", trained(loop), sb3("dummy", ["1"]), 3, rounds=1),
+    }
 
 
 def main() -> None:
-    """Each round runs every trainer once, so that a change in the machine's load strikes all alike."""
+    """Runs the works that the command line asks for."""
+    every = works()
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=3)
-    runs: dict[str, list[Run]] = defaultdict(list)
-    for seed in map(str, range(1, parser.parse_args().rounds + 1)):
-        with tempfile.TemporaryDirectory() as folder:
-            runs[SANDLOT].append(measure(train(folder, "--device", "cpu", "--seed", seed)))
-        for threads in sorted({1, os.cpu_count() or 1}):
-            peer = [sys.executable, str(ROOT / "benches/peer_sb3.py"), CONFIG, seed, str(threads)]
-            runs[f"Stable-Baselines3, `torch.set_num_threads({threads})`"].append(measure(peer))
-
-    rates = {name: [run.steps_per_second for run in each] for name, each in runs.items()}
-    best_peer = max(median(each) for name, each in rates.items() if name != SANDLOT)
-    print_header("Trainer", "Steps/s", "Range", "Ratio", "Peak memory", "Training return")
-    for name, each in runs.items():
-        rate, spread = median(rates[name]), f"{min(rates[name]):,.0f} to {max(rates[name]):,.0f}"
-        memory, earned = max(run.megabytes for run in each), median(run.mean_return for run in each)
-        print_row([name, f"{rate:,.0f}", spread, f"{rate / best_peer:.1f}", f"{memory:.0f} MB", f"{earned:.0f}"])
-    print()
-    for device in ("cpu", "auto"):
-        print(f"Launch to first update, `--device {device}`: {median(first_update(device) for _ in range(5)):.2f} s")
+    parser.add_argument("works", nargs="*", metavar="WORK", help=f"only these, of: {', '.join(every)}")
+    parser.add_argument("--rounds", type=int, help="in place of each work's own number")
+    args = parser.parse_args()
+    if unknown := set(args.works) - set(every):
+        parser.error(f"there is no work {', '.join(sorted(unknown))}")
+    if args.rounds is not None and args.rounds < 1:
+        parser.error("--rounds must be at least 1")
+    sys.exit(0 if race_all([every[name] for name in args.works or every], args.rounds) else 1)
 
 
 if __name__ == "__main__":

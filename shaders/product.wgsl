@@ -1,13 +1,15 @@
 // A tiled matrix product, C[m, n] = sum over k of A[m, k] * B[k, n], for dense layers, convolutions and their gradients.
 //
-// A workgroup computes a tile of C from tiles of A and B in workgroup memory; a thread keeps 4 x 4 of it in registers.
-// The host adds `product_forward.wgsl`, `product_input.wgsl` or `product_weight.wgsl`, which say what A, B and C are.
-// A `block` is a pixel, or a part of a long sum.
+// The host adds `product_forward.wgsl`, `product_input.wgsl` or `product_weight.wgsl`, which say what A and B are; and
+// `tile_registers.wgsl` or `tile_cooperative.wgsl`, which multiply them. A `block` is a pixel, or a part of a long sum.
 
-const ACROSS = $across;
-const DOWN = $down;
+alias Stored = $stored;
+
 const DEPTH = 16u;
-const THREADS = ACROSS * DOWN;
+// Lifts a gradient into the range of f16. It is a power of two, so it rounds nothing.
+const SCALE = f32($scale);
+// Whether C has one more row, of the sums of B's columns: a bias's gradient.
+const WITH_BIAS = $with_bias;
 
 const IMAGE = vec2($image);
 const RESULT = vec2($result);
@@ -19,9 +21,6 @@ const OUTPUTS = $outputs;
 const ROWS = $rows;
 const NONE = 0xffffffffu;
 
-var<workgroup> tile_a: array<vec4<f32>, DEPTH * DOWN>;
-var<workgroup> tile_b: array<vec4<f32>, DEPTH * ACROSS>;
-
 fn unflatten(index: u32, size: vec2<u32>) -> vec2<u32> {
     return vec2(index / size.y, index % size.y);
 }
@@ -32,6 +31,17 @@ fn covered(pixel: u32, tap: u32) -> u32 {
     return select(NONE, at.x * IMAGE.y + at.y, all(at < IMAGE));
 }
 
+// A workgroup's block, and the corner of its tile of C.
+fn locate(workgroup: u32, tile: vec2<u32>) -> vec3<u32> {
+    let tiles = (vec2($m, $n) - 1u) / tile + 1u;
+    return vec3(workgroup / (tiles.x * tiles.y), unflatten(workgroup % (tiles.x * tiles.y), tiles) * tile);
+}
+
+// Which term of the sum, and which of `count` places, a thread fetches, so that its neighbours fetch what lies beside it.
+fn share_out(index: u32, count: u32, terms_adjoin: bool) -> vec2<u32> {
+    return select(unflatten(index, vec2(DEPTH, count)), unflatten(index, vec2(count, DEPTH)).yx, terms_adjoin);
+}
+
 fn first(index: u32) -> f32 {
     return bitcast<f32>($first[argument(0u) + index]);
 }
@@ -40,66 +50,28 @@ fn second(index: u32) -> f32 {
     return bitcast<f32>($second[argument(1u) + index]);
 }
 
-fn checked_a(block: u32, m: u32, k: u32) -> f32 {
+fn third(index: u32) -> f32 {
+    return bitcast<f32>($third[argument(3u) + index]);
+}
+
+fn checked_a(block: u32, m: u32, k: u32) -> Stored {
     if m < $m && k < $k {
-        return a(block, m, k);
+        return Stored(a(block, m, k));
     }
-    return 0.0;
+    return Stored(0.0);
 }
 
-fn checked_b(block: u32, k: u32, n: u32) -> f32 {
+fn checked_b(block: u32, k: u32, n: u32) -> Stored {
     if n < $n && k < $k {
-        return b(block, k, n);
+        return Stored(b(block, k, n) * SCALE);
     }
-    return 0.0;
+    return Stored(0.0);
 }
 
-fn store_row(block: u32, m: u32, n: u32, sums: vec4<f32>) {
-    if m < $m {
-        let at = argument(2u) + (block * $m + m) * $n + n;
-        let values = bitcast<vec4<u32>>(sums + $bias);
-        if n < $n { $target[at] = values.x; }
-        if n + 1u < $n { $target[at + 1u] = values.y; }
-        if n + 2u < $n { $target[at + 2u] = values.z; }
-        if n + 3u < $n { $target[at + 3u] = values.w; }
+fn put(block: u32, m: u32, n: u32, scaled: f32) {
+    if n < $n {
+        let at = (block * ($m + u32(WITH_BIAS)) + m) * $n + n;
+        let total = scaled * (1.0 / SCALE) + $bias;
+        $target[argument(2u) + at] = bitcast<u32>($finished);
     }
-}
-
-@compute @workgroup_size(THREADS)
-fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(num_workgroups) count: vec3<u32>, @builtin(local_invocation_index) lane: u32) {
-    let tiles = (vec2($m, $n) - 1u) / (4u * vec2(DOWN, ACROSS)) + 1u;
-    let number = workgroup_number(id, count);
-    let block = number / (tiles.x * tiles.y);
-    if block >= $blocks {
-        return;
-    }
-    let corner = unflatten(number % (tiles.x * tiles.y), tiles) * 4u * vec2(DOWN, ACROSS);
-    let own = unflatten(lane, vec2(DOWN, ACROSS));
-
-    var sums = mat4x4<f32>();
-    for (var start = 0u; start < $k; start += DEPTH) {
-        for (var index = lane; index < DEPTH * DOWN; index += THREADS) {
-            let m = corner.x + index % DOWN * 4u;
-            let k = start + index / DOWN;
-            tile_a[index] = vec4(checked_a(block, m, k), checked_a(block, m + 1u, k), checked_a(block, m + 2u, k), checked_a(block, m + 3u, k));
-        }
-        for (var index = lane; index < DEPTH * ACROSS; index += THREADS) {
-            let n = corner.y + index % ACROSS * 4u;
-            let k = start + index / ACROSS;
-            tile_b[index] = vec4(checked_b(block, k, n), checked_b(block, k, n + 1u), checked_b(block, k, n + 2u), checked_b(block, k, n + 3u));
-        }
-        workgroupBarrier();
-        for (var k = 0u; k < DEPTH; k++) {
-            let left = tile_a[k * DOWN + own.x];
-            let right = tile_b[k * ACROSS + own.y];
-            sums += mat4x4(left.x * right, left.y * right, left.z * right, left.w * right);
-        }
-        workgroupBarrier();
-    }
-
-    let at = corner + own * 4u;
-    store_row(block, at.x, at.y, sums[0]);
-    store_row(block, at.x + 1u, at.y, sums[1]);
-    store_row(block, at.x + 2u, at.y, sums[2]);
-    store_row(block, at.x + 3u, at.y, sums[3]);
 }

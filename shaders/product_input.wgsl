@@ -2,6 +2,7 @@
 //
 // With a stride, only every so-many'th tap can cover a given pixel, so k counts those alone.
 
+const TERMS_ADJOIN = vec2(true, false);
 const REACH = (KERNEL + STRIDE - 1u) / STRIDE;
 
 fn tap_of(block: u32, k: u32) -> vec2<u32> {

@@ -2,6 +2,7 @@
 //
 // The sum is long and the result small, so each block takes a part of it, and a reduction adds the parts in order.
 
+const TERMS_ADJOIN = vec2(true, true);
 const TERMS = RESULT.x * RESULT.y * ROWS;
 
 fn a(block: u32, m: u32, k: u32) -> f32 {

@@ -1,29 +1,49 @@
-// Reduces [outer, len, inner] to [outer, inner]. `$team` threads share each result, and meet in a fixed tree.
+// Reduces several arrays of [outer, len, inner] to [outer, inner] in one dispatch. A team of threads shares each result.
+//
+// After their count, the arguments hold 7 words for each array: its workgroups, the size of a team, `len`, `inner`, the
+// number of results, and the starts of its source and its target. The host adds `team_tree.wgsl` or `team_subgroups.wgsl`.
 
 const GROUP = 256u;
 
 var<workgroup> shares: array<f32, GROUP>;
 
-@compute @workgroup_size(GROUP)
-fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(num_workgroups) count: vec3<u32>, @builtin(local_invocation_index) lane: u32) {
-    let result = workgroup_number(id, count) * (GROUP / $team) + lane / $team;
-    let member = lane % $team;
-    let start = argument(0u) + result / $inner * $len * $inner + result % $inner;
-    var share = from_bits($neutral);
-    if result < $results {
-        for (var index = member; index < $len; index += $team) {
-            share = $fold(share, bitcast<f32>($source[start + index * $inner]));
-        }
-    }
-    for (var half = $team / 2u; half > 0u; half /= 2u) {
+// A team's shares meet in a fixed tree, and its first member gets the result.
+fn meet_in_tree(own: f32, lane: u32, team: u32) -> f32 {
+    var share = own;
+    for (var half = team / 2u; half > 0u; half /= 2u) {
         shares[lane] = share;
         workgroupBarrier();
-        if member < half {
+        if lane % team < half {
             share = $fold(share, shares[lane + half]);
         }
         workgroupBarrier();
     }
-    if member == 0u && result < $results {
-        $target[argument(1u) + result] = bitcast<u32>(share);
+    return share;
+}
+
+@compute @workgroup_size(GROUP)
+fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(num_workgroups) count: vec3<u32>, thread: Thread) {
+    var workgroup = workgroup_number(id, count);
+    var at = 1u;
+    while at + 6u < 7u * argument(0u) && workgroup >= argument(at) {
+        workgroup -= argument(at);
+        at += 7u;
+    }
+    let team = argument(at + 1u);
+    let len = argument(at + 2u);
+    let inner = argument(at + 3u);
+    let result = workgroup * (GROUP / team) + thread.lane / team;
+    let wanted = result < argument(at + 4u);
+
+    let start = argument(at + 5u) + result / inner * len * inner + result % inner;
+    var share = from_bits($neutral);
+    if wanted {
+        for (var index = thread.lane % team; index < len; index += team) {
+            share = $fold(share, bitcast<f32>($source[start + index * inner]));
+        }
+    }
+    share = meet(share, thread, team);
+    if wanted && thread.lane % team == 0u {
+        $target[argument(at + 6u) + result] = bitcast<u32>(share);
     }
 }

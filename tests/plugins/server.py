@@ -51,6 +51,8 @@ def picking(request):
     slot = request["slot"]
     if request["call"] == "reset":
         episodes[slot] = {"task": request["task"], "left": [-1, 2, -3], "cost": 10}
+        if request["task"] == options.get("fatal"):
+            os._exit(3)
         if request["task"] == "empty":
             return {"terminated": True, "score": 10}
     own = episodes[slot]
@@ -85,7 +87,12 @@ def spec():
         {"id": task, "baseline": 6 if "hard" in task else 10, "split": "test" if task == "held-out" else "train"}
         for task in TASKS
     ]
-    return {"candidates": {"max": 3, "features": ["change"]}, "tasks": tasks, "goal": "min"}
+    return {
+        "candidates": {"max": 3, "features": ["change"]},
+        "tasks": tasks,
+        "goal": "min",
+        "time_limit": options.get("limit"),
+    }
 
 
 for request in map(json.loads, sys.stdin):

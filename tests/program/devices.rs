@@ -94,3 +94,32 @@ fn a_lost_device_is_an_error_that_leaves_the_last_checkpoint_whole() {
         assert_eq!(Checkpoints::of(folder.path()).load(Which::Last).unwrap().progress.step, 128);
     }
 }
+
+#[test]
+fn an_update_takes_one_upload_and_one_read_back_and_a_minibatch_30_dispatches() {
+    let counts = |settings: &str| {
+        let line = format!(
+            "train --env cartpole --device gpu {}",
+            set(&format!("run.envs=16 algorithm.rollout=32 eval.every=0 {settings}"))
+        );
+        let counts = Desk::new().json(&line)["gpu"].clone();
+        ["dispatches", "submits", "uploads", "read_backs", "objects"].map(|name| counts[name].as_u64().unwrap())
+    };
+    let [one, longer, twice] = ["1 run.steps=512", "2 run.steps=512", "1 run.steps=1024"]
+        .map(|rest| counts(&format!("algorithm.minibatch=512 algorithm.epochs={rest}")));
+    assert!((1..=30).contains(&(longer[0] - one[0])), "{one:?} {longer:?}");
+    assert_eq!([1, 2, 3].map(|index| twice[index] - one[index]), [1; 3]);
+    assert_eq!(twice[4], 0);
+}
+
+#[test]
+fn lower_precision_is_only_for_a_gpu() {
+    let train = |device: &str| {
+        Desk::new().run(&format!("train cartpole-ppo --steps 1 --device {device} --set run.precision=f16"))
+    };
+    train("cpu").ends(2, &["`run.precision` does not apply"]);
+    match sandlot_tensor::adapters()[0].variants.half {
+        true => train("gpu").ends(0, &[]),
+        false => train("gpu").ends(2, &["cannot compute in f16"]),
+    };
+}

@@ -142,10 +142,38 @@ fn a_file_that_is_wrong_is_refused_before_anything_is_made() {
         ("samples = 2\n[random]\nalgorithm.lr = { log = [0, 1] }", "cannot be"),
         ("samples = 1e9\n[random]\nalgorithm.lr = [1]", "more than 100000 runs"),
         ("[grid]\npolicy.hidden = [[8], [9]]\n[population]\nevery = 5", "cannot vary `policy.hidden`"),
+        ("[grid]\neval.goal = ['min', 'max']", "ranked alike"),
+        ("[grid]\nalgorithm.gae_lambda = [0.1]\nalgorithm.gae-lambda = [0.5]", "is varied twice"),
+        ("[grid]\nalgorithm.shared = [true, false]\n[population]\nevery = 5", "different variables"),
         ("[grid", "sweep.toml:3"),
     ] {
         let desk = desk_with(&format!("{SHORT}{rest}"));
         desk.run("sweep sweep.toml").ends(2, &[phrase]);
         assert!(!desk.path("runs").exists());
     }
+}
+
+#[test]
+fn a_sweep_goes_on_under_any_spelling_but_not_with_another_recipe() {
+    let desk = desk_with("Recipe = 'mine.toml'\n[grid]\nalgorithm.lr = [0, 0.001]");
+    desk.write("mine.toml", "run.steps = 1\nenv.plugin = 'cartpole'");
+    assert_eq!(desk.json("sweep sweep.toml")["trials"], desk.json("sweep ./sweep.toml")["trials"]);
+    desk.run("sweep sweep.toml --set algorithm.lr=1").ends(2, &["`--set` cannot give it"]);
+    desk.write("mine.toml", "run.steps = 1\nenv.plugin = 'acrobot'");
+    desk.run("sweep sweep.toml").ends(2, &["mine.toml has changed"]);
+}
+
+#[test]
+fn every_handover_takes_effect_despite_short_rounds_and_a_dead_member() {
+    let desk = desk_with(&format!("{SHORT}[grid]\nalgorithm.lr = [-1, 1e-5, 1e-4, 3e-3]\n[population]\nevery = 200"));
+    let summary = desk.json("sweep sweep.toml");
+    assert!(!summary["lineage"].as_array().unwrap().is_empty());
+    for member in trials(&summary).iter().filter(|member| member["failed"] == 0) {
+        let config = desk.read(&format!("runs/sweep/{}/config.toml", member["trial"].as_str().unwrap()));
+        let rate = config.lines().find_map(|line| line.strip_prefix("lr = ")).unwrap();
+        assert_eq!(rate.parse::<f64>().unwrap(), number(&member["settings"]["algorithm.lr"]));
+    }
+    (1..=2).for_each(|seed| drop(desk.json(&format!("train cartpole-ppo --steps 1 --seed {seed}"))));
+    assert_eq!(desk.json("report runs")["groups"], 4);
+    assert!(desk.read("report.html").contains("<h2>Lineage"));
 }

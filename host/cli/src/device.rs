@@ -6,11 +6,12 @@ use std::sync::Arc;
 
 use sandlot_cluster::scheduler::granted_adapter;
 use sandlot_sandbox::{Error, Result};
-use sandlot_tensor::{Budget, Gpu, adapters, instruction_set};
-use sandlot_train::{Hardware, RunSettings};
+use sandlot_tensor::{Budget, Gpu, Tiles, adapters, instruction_set};
+use sandlot_train::{Hardware, Precision, RunSettings};
 
 const LEARNER: &str = "run.device";
 const ACTORS: &str = "run.actor_device";
+const PRECISION: &str = "run.precision";
 const MAX_DEVICES: usize = 64;
 
 /// The numbers of the adapters that a setting names: none for `cpu`, and `None` for `auto`.
@@ -29,10 +30,19 @@ fn parse(text: &str, key: &str) -> Result<Option<Vec<usize>>> {
     wanted.map(Some).ok_or_else(|| Error::new(format!("`{text}` is not a device")).key(key).help(help))
 }
 
-/// Refuses what can be refused without opening a device. `own_budget` is whether the user has set `run.device_mb`.
-pub fn check(settings: &RunSettings, own_budget: bool) -> Result<()> {
+/// Refuses what can be refused without opening a device. `own_keys` are those of `[run]` that the user has set.
+pub fn check(settings: &RunSettings, own_keys: &[String]) -> Result<()> {
     let all = [parse(&settings.device, LEARNER)?, parse(&settings.actor_device, ACTORS)?];
-    if own_budget && settings.device_mb > 0 && all.iter().all(|wanted| wanted.as_ref().is_some_and(Vec::is_empty)) {
+    let is_own = |key: &str| own_keys.iter().any(|own| own == key);
+    if is_own("precision") && settings.precision == Precision::F16 && all[0].as_ref().is_some_and(Vec::is_empty) {
+        return Err(Error::new("`run.precision` does not apply: the CPU computes in f32")
+            .key(PRECISION)
+            .help("remove it"));
+    }
+    if is_own("device_mb")
+        && settings.device_mb > 0
+        && all.iter().all(|wanted| wanted.as_ref().is_some_and(Vec::is_empty))
+    {
         return Err(Error::new("`run.device_mb` does not apply: the run uses no GPU")
             .key("run.device_mb")
             .help("remove it"));
@@ -46,7 +56,13 @@ pub fn open(settings: &RunSettings, local_rank: usize) -> Result<Hardware> {
     let mut budgets = HashMap::new();
     let mut open = |index: usize, key: &str| {
         let help = "`sandlot devices` lists the adapters; install a Vulkan driver, or use `--device cpu`";
-        let mut gpu = Gpu::open(index).map_err(|error| Error::from(error).key(key).help(help))?;
+        let half = key == LEARNER && settings.precision == Precision::F16;
+        if let Some(adapter) = half.then(adapters).iter().flatten().nth(index).filter(|adapter| !adapter.variants.half)
+        {
+            return Err(Error::new(format!("{} cannot compute in f16", adapter.name)).key(PRECISION).help("use `f32`"));
+        }
+        let mut gpu = Gpu::open_with(index, half).map_err(|error| Error::from(error).key(key).help(help))?;
+        gpu.tiles = Tiles::Tuned(crate::registry::cache_folder().map(|cache| cache.join("tiles")));
         gpu.budget = budgets.entry(index).or_insert_with(|| Budget::new(bytes)).clone();
         Result::Ok((index, Arc::new(gpu)))
     };
@@ -63,6 +79,10 @@ pub fn open(settings: &RunSettings, local_rank: usize) -> Result<Hardware> {
         }
     };
     let actors = parse(&settings.actor_device, ACTORS)?.into_iter().flatten().next().map(|index| open(index, ACTORS));
+
+    if learner.is_empty() && settings.precision == Precision::F16 {
+        tracing::warn!("the learner is on the CPU, which computes in f32 whatever `run.precision` says");
+    }
 
     let threads = threads(settings);
     let (numbers, mut names): (Vec<_>, Vec<_>) =

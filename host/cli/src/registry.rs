@@ -151,3 +151,9 @@ impl Registry {
         Ok(plugin)
     }
 }
+
+/// Where what can be made again is kept.
+pub(crate) fn cache_folder() -> Option<PathBuf> {
+    let named = std::env::var_os("SANDLOT_CACHE_DIR").filter(|folder| !folder.is_empty()).map(PathBuf::from);
+    named.or_else(|| Some(dirs::cache_dir()?.join("sandlot")))
+}

@@ -39,7 +39,8 @@ pub fn describe(summary: &Summary, job: &Job, folder: &Path) {
         );
     }
     let next = if summary.ending == Ending::Interrupted { "resume" } else { "eval" };
-    info!("saved; next, try `sandlot {next} {}`", folder.display());
+    let flag = if job.env.servers.or(job.eval_env.servers).is_some() { " --allow-programs" } else { "" };
+    info!("saved; next, try `sandlot {next} {}{flag}`", folder.display());
 }
 
 pub fn report(summary: &Summary, folder: &Path, json: bool) -> Outcome {
@@ -64,6 +65,7 @@ pub fn report(summary: &Summary, folder: &Path, json: bool) -> Outcome {
         "best_step": progress.best.map(|best| best.step),
         "best_score": progress.best.map(|best| best.score),
         "bottleneck": summary.bottleneck.map(Stage::worker),
+        "gpu": summary.gpu,
     });
     for (name, steps) in json!(progress.flow).as_object().into_iter().flatten() {
         shown[format!("{name}_steps")] = steps.clone();

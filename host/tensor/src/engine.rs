@@ -69,6 +69,13 @@ pub(crate) struct Minibatch {
 pub(crate) trait Backend: Send {
     fn run(&mut self, plan: usize, minibatch: Minibatch, table: &mut Table) -> Result<()>;
     fn read(&mut self, ranges: &[Range<usize>], values: &mut Vec<f32>) -> Result<()>;
+    /// See [`Engine::read_behind`].
+    fn read_behind(&mut self, ranges: &[Range<usize>], values: &mut Vec<f32>) -> Result<bool> {
+        self.read(ranges, values).map(|()| false)
+    }
+    fn catch_up(&mut self, _values: &mut Vec<f32>) -> Result<()> {
+        Ok(())
+    }
     fn write(&mut self, offset: usize, values: &[f32]) -> Result<()>;
     fn upload(&mut self, table: &Table, columns: &[Column]) -> Result<()>;
     fn load(&mut self, staged: &Staged, table: &mut Table) -> Result<()>;
@@ -281,13 +288,28 @@ impl Engine {
 
     /// Replaces `values` with these parts of the state, one after another. It waits for the device, once.
     pub fn read(&mut self, ranges: &[Range<usize>], values: &mut Vec<f32>) -> Result<()> {
-        require!(
-            ranges.iter().all(|range| range.start <= range.end && range.end <= self.state_len),
-            "read",
-            "past the end of the state"
-        );
-        values.clear();
+        self.prepare_read(ranges, values)?;
         self.backend.read(ranges, values)
+    }
+
+    /// Like [`Engine::read`], but it need not wait for the programs that have just been run. If it returns true, it has not:
+    /// `values` are those that the last call asked for, if they have not been given out, and else empty.
+    pub fn read_behind(&mut self, ranges: &[Range<usize>], values: &mut Vec<f32>) -> Result<bool> {
+        self.prepare_read(ranges, values)?;
+        self.backend.read_behind(ranges, values)
+    }
+
+    /// Waits for the values that [`Engine::read_behind`] has asked for. They are empty if there are none.
+    pub fn catch_up(&mut self, values: &mut Vec<f32>) -> Result<()> {
+        values.clear();
+        self.backend.catch_up(values)
+    }
+
+    fn prepare_read(&self, ranges: &[Range<usize>], values: &mut Vec<f32>) -> Result<()> {
+        let inside = ranges.iter().all(|range| range.start <= range.end && range.end <= self.state_len);
+        require!(inside, "read", "past the end of the state");
+        values.clear();
+        Ok(())
     }
 
     /// The whole state.

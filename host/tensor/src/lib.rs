@@ -23,7 +23,7 @@ mod table;
 pub use cpu::{Team, instruction_set};
 pub use engine::{Device, Engine, Pass, TableMut, Workload, merge_ranges};
 pub use error::{Error, Result};
-pub use gpu::{AdapterInfo, Budget, Gpu, GpuLimits, adapters};
+pub use gpu::{AdapterInfo, Budget, Gpu, GpuCounts, GpuLimits, Tiles, Variants, adapters};
 pub use graph::{
     Distribution, FAULT_STREAK, Graph, GraphLimits, Health, Init, Method, Metric, Optimizer, Program, Role, ScanBody,
     Step, Tensor, Variable, VariableInfo, View,

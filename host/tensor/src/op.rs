@@ -183,6 +183,18 @@ pub(crate) enum Product {
     Weight,
 }
 
+/// What a product does beside multiplying. Only the scheduler asks for any, so none has a gradient.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) enum Finish {
+    Nothing,
+    /// Passes a forward product through an activation.
+    Apply(Unary),
+    /// Passes an input's gradient back through the activation whose values are the third operand.
+    Slope(Binary),
+    /// Follows a weight's gradient with its bias's.
+    Bias,
+}
+
 /// A primitive. Elementwise operands have the result's shape exactly: broadcasting is `Repeat` and `Spread`.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub(crate) enum Op {
@@ -236,12 +248,16 @@ pub(crate) enum Op {
     Shift {
         reverse: bool,
     },
-    Product(Product, Window),
+    Product(Product, Window, Finish),
 }
 
 impl Op {
     pub fn constant(value: f32) -> Self {
         Self::Constant(value.to_bits())
+    }
+
+    pub fn product(product: Product, window: Window) -> Self {
+        Self::Product(product, window, Finish::Nothing)
     }
 
     /// Whether this only rearranges its operand, and so costs nothing until something loads it.
@@ -252,6 +268,6 @@ impl Op {
 
     /// Whether this reduces over the batch, which is where threads have to meet.
     pub fn is_total(&self) -> bool {
-        matches!(self, Self::Total(_) | Self::Product(Product::Weight, _))
+        matches!(self, Self::Total(_) | Self::Product(Product::Weight, ..))
     }
 }

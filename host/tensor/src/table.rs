@@ -66,6 +66,7 @@ enum Words {
 impl Deref for Words {
     type Target = [u32];
 
+    #[inline]
     fn deref(&self) -> &[u32] {
         match self {
             Self::Own(words) => words,
@@ -74,10 +75,18 @@ impl Deref for Words {
     }
 }
 
+impl Words {
+    #[cold]
+    fn unshare(&mut self) {
+        *self = Self::Own(self.to_vec());
+    }
+}
+
 impl DerefMut for Words {
+    #[inline]
     fn deref_mut(&mut self) -> &mut [u32] {
         if let Self::Shared(..) = self {
-            *self = Self::Own(self.to_vec());
+            self.unshare();
         }
         let Self::Own(words) = self else { unreachable!("they have just been copied") };
         words
@@ -93,6 +102,8 @@ impl fmt::Debug for Words {
 #[derive(Debug, Clone)]
 struct Stored {
     spec: ColumnSpec,
+    /// The spec's, which every access needs.
+    row_bytes: usize,
     words: Words,
 }
 
@@ -111,7 +122,7 @@ impl Table {
         for (Column(index), spec) in columns {
             table.columns.resize(table.columns.len().max(index + 1), None);
             let words = Words::Own(vec![0; (time * batch * spec.row_bytes()).div_ceil(4)]);
-            table.columns[index] = Some(Stored { spec: spec.clone(), words });
+            table.columns[index] = Some(Stored { spec: spec.clone(), row_bytes: spec.row_bytes(), words });
         }
         table
     }
@@ -127,7 +138,11 @@ impl Table {
         for (Column(index), spec) in self.columns() {
             let (part, bytes) = (parts.next()?, self.time.checked_mul(batch)?.checked_mul(spec.row_bytes())?);
             (**memory).as_ref().get(part.clone()).filter(|words| words.len() == bytes.div_ceil(4))?;
-            columns[index] = Some(Stored { spec: spec.clone(), words: Words::Shared(memory.clone(), part) });
+            columns[index] = Some(Stored {
+                spec: spec.clone(),
+                row_bytes: spec.row_bytes(),
+                words: Words::Shared(memory.clone(), part),
+            });
         }
         parts.next().is_none().then_some(Self { time: self.time, batch, columns })
     }
@@ -155,21 +170,21 @@ impl Table {
     /// A column's values, row after row. Empty if the table does not store it.
     pub fn values<T: Pod>(&self, column: Column) -> &[T] {
         let Some(stored) = self.stored(column) else { return &[] };
-        let len = self.time * self.batch * stored.spec.row_bytes();
+        let len = self.time * self.batch * stored.row_bytes;
         bytemuck::cast_slice(&bytemuck::cast_slice::<u32, u8>(&stored.words)[..len])
     }
 
     /// Like [`Table::values`], for writing.
     pub fn values_mut<T: Pod>(&mut self, column: Column) -> &mut [T] {
         let Some(Some(stored)) = self.columns.get_mut(column.0) else { return &mut [] };
-        let len = self.time * self.batch * stored.spec.row_bytes();
+        let len = self.time * self.batch * stored.row_bytes;
         bytemuck::cast_slice_mut(&mut bytemuck::cast_slice_mut::<u32, u8>(&mut stored.words)[..len])
     }
 
     /// Copies whole rows into a column, from step `time` of environment `first` on, if the table stores it.
     pub fn put(&mut self, column: Column, time: usize, first: usize, rows: &[u8]) {
         let Some(stored) = self.stored(column) else { return };
-        let start = (time * self.batch + first) * stored.spec.row_bytes();
+        let start = (time * self.batch + first) * stored.row_bytes;
         self.values_mut(column)[start..start + rows.len()].copy_from_slice(rows);
     }
 
@@ -180,29 +195,33 @@ impl Table {
 
     /// Like [`Table::paste`], for some of its environments.
     pub fn paste_part(&mut self, fragment: &Table, part: Range<usize>, first: usize) {
-        for (column, spec) in fragment.columns() {
-            let (size, rows) = (spec.row_bytes(), fragment.values::<u8>(column));
-            let steps = rows.chunks_exact(fragment.batch * size).map(|rows| &rows[part.start * size..part.end * size]);
-            steps.enumerate().for_each(|(time, rows)| self.put(column, time, first, rows));
+        for (target, source) in self.columns.iter_mut().zip(&fragment.columns) {
+            let (Some(target), Some(source)) = (target, source) else { continue };
+            let (size, rows) = (source.row_bytes, bytemuck::cast_slice::<u32, u8>(&source.words));
+            let (target, len) = (bytemuck::cast_slice_mut::<u32, u8>(&mut target.words), part.len() * size);
+            for time in 0..fragment.time {
+                target[(time * self.batch + first) * size..][..len]
+                    .copy_from_slice(&rows[(time * fragment.batch + part.start) * size..][..len]);
+            }
         }
     }
 
     /// The bytes of one row of a column. Empty if the table does not store it.
     pub fn row(&self, column: Column, row: usize) -> &[u8] {
-        let size = self.stored(column).map_or(0, |stored| stored.spec.row_bytes());
+        let size = self.stored(column).map_or(0, |stored| stored.row_bytes);
         &self.values(column)[row * size..][..size]
     }
 
     /// Like [`Table::row`], for writing.
     pub fn row_mut(&mut self, column: Column, row: usize) -> &mut [u8] {
-        let size = self.stored(column).map_or(0, |stored| stored.spec.row_bytes());
+        let size = self.stored(column).map_or(0, |stored| stored.row_bytes);
         &mut self.values_mut(column)[row * size..][..size]
     }
 
     /// Copies one row of a column to the same row of another, whose rows are as long.
     pub fn copy_row(&mut self, source: Column, target: Column, row: usize) {
         if let Ok([Some(source), Some(target)]) = self.columns.get_disjoint_mut([source.0, target.0]) {
-            let bytes = row * source.spec.row_bytes()..(row + 1) * source.spec.row_bytes();
+            let bytes = row * source.row_bytes..(row + 1) * source.row_bytes;
             bytemuck::cast_slice_mut::<u32, u8>(&mut target.words)[bytes.clone()]
                 .copy_from_slice(&bytemuck::cast_slice(&source.words)[bytes]);
         }
@@ -234,6 +253,7 @@ impl Table {
             .collect()
     }
 
+    #[inline]
     fn stored(&self, column: Column) -> Option<&Stored> {
         self.columns.get(column.0)?.as_ref()
     }

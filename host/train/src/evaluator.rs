@@ -1,5 +1,6 @@
 //! Plays a fixed set of episodes, and learns nothing from them.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -7,7 +8,7 @@ use sandlot_sandbox::{Beginning, Picture, Result, Sandbox, Spec, Split};
 use sandlot_tensor::{Device, Team};
 
 use crate::actor::{Actor, Setup, Wave};
-use crate::episodes::{Episodes, mean, metric_names};
+use crate::episodes::{Episode, Episodes, mean, metric_names};
 use crate::standing::Standing;
 use crate::weights::Weights;
 
@@ -50,6 +51,8 @@ pub struct Evaluator {
     /// The environment's.
     pub spec: Arc<Spec>,
     served: bool,
+    /// The tasks that crash the environment, which count as invalid.
+    fatal: BTreeSet<u32>,
 }
 
 impl Evaluator {
@@ -64,7 +67,13 @@ impl Evaluator {
             task: spec.has_tasks().then_some(number as u32),
             ..actor.environments.beginning(number % MAX_SLOTS, (number / MAX_SLOTS) as u64)
         };
-        Ok(Self { episodes: (0..count).map(begin).collect(), actor, spec, served: servers.is_some() })
+        Ok(Self {
+            episodes: (0..count).map(begin).collect(),
+            actor,
+            spec,
+            served: servers.is_some(),
+            fatal: BTreeSet::new(),
+        })
     }
 
     /// Like [`Evaluator::run`], but an environment that traps is restarted. What is left of its episodes would give a
@@ -98,17 +107,46 @@ impl Evaluator {
         self.actor.play(&wave, None, &mut |environments| take(environments.render(0)?)).map(drop)
     }
 
+    /// After a crash among tasks, it plays them one at a time to find which is to blame.
+    fn play(&mut self, wave: &Wave, stop: &AtomicBool) -> Result<Option<Vec<(Episode, bool)>>> {
+        let (Self { actor, fatal, spec, .. }, mut watch) = (self, |_: &mut _| Ok(!stop.load(Ordering::Relaxed)));
+        if wave.episodes.iter().filter_map(|episode| episode.task).all(|task| !fatal.contains(&task)) {
+            match actor.play(wave, None, &mut watch) {
+                Err(error) if spec.has_tasks() => actor.restart(error)?,
+                outcome => return outcome,
+            }
+        }
+        let mut played = Vec::new();
+        for (row, episode) in wave.episodes.iter().enumerate() {
+            let task = episode.task.unwrap_or(0);
+            let alone = Wave { episodes: std::slice::from_ref(episode), noise: (row, wave.noise.1), ..*wave };
+            match (!fatal.contains(&task)).then(|| actor.play(&alone, None, &mut watch)) {
+                Some(Ok(None)) => return Ok(None),
+                Some(Ok(Some(ended))) => played.extend(ended),
+                failed => {
+                    if let Some(Err(error)) = failed {
+                        let id = &spec.corpus.tasks[task as usize].id;
+                        actor.restart(error.during(format_args!("on the task `{id}`, which now counts as invalid")))?;
+                        fatal.insert(task);
+                    }
+                    played.push((Episode { place: (0, row), total: f64::NAN, length: 0, metrics: Vec::new() }, true));
+                }
+            }
+        }
+        Ok(Some(played))
+    }
+
     /// Evaluates some weights. None if `stop` is set first.
     pub fn run(&mut self, weights: &Weights, max_length: u64, stop: &AtomicBool) -> Result<Option<Evaluation>> {
-        let (actor, corpus, mut played) = (&mut self.actor, &self.spec.corpus, Vec::new());
-        actor.receive(weights)?;
-        for (episodes, number) in self.episodes.chunks(actor.environments.numbers().len()).zip(0u64..) {
-            let wave = Wave { episodes, noise: (0, number << 40), max_length };
-            let Some(ended) = actor.play(&wave, None, &mut |_| Ok(!stop.load(Ordering::Relaxed)))? else {
+        self.actor.receive(weights)?;
+        let mut played = Vec::new();
+        for (episodes, number) in self.episodes.clone().chunks(self.actor.environments.numbers().len()).zip(0u64..) {
+            let Some(ended) = self.play(&Wave { episodes, noise: (0, number << 40), max_length }, stop)? else {
                 return Ok(None);
             };
             played.extend(ended);
         }
+        let corpus = &self.spec.corpus;
         let unfinished = played.iter().filter(|(_, ended)| !ended).count();
         let scores = Vec::from_iter(
             played.iter().zip(&corpus.tasks).map(|((episode, _), _)| corpus.score(episode.total, &episode.metrics)),

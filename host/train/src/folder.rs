@@ -17,7 +17,8 @@ pub struct RunFolder {
 impl RunFolder {
     /// The resolved config. It is written last, so a folder that has it holds a whole run.
     pub const CONFIG: &str = "config.toml";
-    pub(crate) const METRICS: &str = "metrics.jsonl";
+    /// A row of JSON for each update that is logged, and each evaluation.
+    pub const METRICS: &str = "metrics.jsonl";
     pub(crate) const PARAMETERS: &str = "parameters.csv";
     /// The live status of its servers.
     pub const SERVERS: &str = "servers.json";

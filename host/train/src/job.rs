@@ -13,6 +13,16 @@ use crate::lineup::{Lineup, SelfPlay, Trainee};
 use crate::pipeline::PipelineSettings;
 use crate::remote::ClusterSettings;
 
+/// The type of the operands of large matrix products.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Precision {
+    /// As everything else.
+    F32,
+    /// Rounded to 11 binary digits.
+    F16,
+}
+
 /// The config's `[run]`. `docs/config.md` explains the keys of all these tables.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct RunSettings {
@@ -26,6 +36,8 @@ pub struct RunSettings {
     pub device: String,
     /// The MiB that the run may take of each GPU's memory; 0 for no limit.
     pub device_mb: usize,
+    /// How exactly a learner on a GPU multiplies matrices.
+    pub precision: Precision,
     /// Where actions are chosen.
     pub actor_device: String,
     /// The threads that compute; 0 for one a core.

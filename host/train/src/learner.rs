@@ -22,6 +22,8 @@ pub(crate) struct Learner {
     /// The part of that which acting reads.
     acted_on: Arc<[Range<usize>]>,
     buffer: Vec<f32>,
+    /// Whether the mirror is still that of the update before the last.
+    pub behind: bool,
     pub replay: Option<SharedReplay>,
 }
 
@@ -62,6 +64,7 @@ impl Learner {
             watched,
             acted_on: [].into(),
             buffer: Vec::new(),
+            behind: false,
             replay,
         })
     }
@@ -141,19 +144,32 @@ impl Learner {
         Ok(engine.upload()?)
     }
 
-    /// Has the algorithm learn from the batch, and reads what is watched back, all at once.
+    /// Has the algorithm learn from the batch, and asks for what is watched, all at once. [`Learner::catch_up`] waits for that.
     pub fn update(&mut self, steps: u64, updates: u64) -> Result<()> {
         let steering = self.steering.take().expect("an update hands the steering back");
 
         let (steering, outcome) = self.algorithm.update(steering, steps, updates);
         let engine = &mut self.steering.insert(steering).engine;
         outcome?;
-        engine.read(&self.watched, &mut self.buffer)?;
-        let mut values = self.buffer.iter();
-        for range in &self.watched {
-            self.mirror[range.clone()].iter_mut().zip(&mut values).for_each(|(old, new)| *old = *new);
+        self.behind = engine.read_behind(&self.watched, &mut self.buffer)?;
+        self.take_in();
+        Ok(())
+    }
+
+    pub fn catch_up(&mut self) -> Result<()> {
+        if let Some(steering) = self.steering.as_mut().filter(|_| self.behind) {
+            steering.engine.catch_up(&mut self.buffer)?;
+            self.behind = false;
+            self.take_in();
         }
         Ok(())
+    }
+
+    fn take_in(&mut self) {
+        let mut values = &self.buffer[..];
+        for range in &self.watched {
+            values.split_off(..range.len()).into_iter().for_each(|new| self.mirror[range.clone()].copy_from_slice(new));
+        }
     }
 
     /// The name of an optimiser that has skipped too many steps in a row.

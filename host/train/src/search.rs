@@ -12,6 +12,8 @@ use crate::sampler::side_by_side;
 
 /// In Metropolis's first episode, a score this much worse, as a share, is taken with probability 1/e. It falls to 0.
 const HEAT: f64 = 0.03;
+/// A task whose episodes have crashed the environment this often is left with what has been found.
+const MAX_CRASHES: usize = 2;
 
 /// How sequences are chosen.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
@@ -69,6 +71,7 @@ struct Bench<'a> {
     start: Beginning,
     key: Key,
     best: Found,
+    crashes: usize,
 }
 
 impl Search<'_> {
@@ -114,6 +117,7 @@ impl Search<'_> {
             start: Beginning { seed: key.bits(), task: Some(task as u32) },
             key,
             best,
+            crashes: 0,
         };
         if method == Method::Exhaustive {
             bench.exhaust(self.method.is_none())?;
@@ -132,7 +136,7 @@ impl Bench<'_> {
     }
 
     fn has_budget(&self) -> bool {
-        self.best.episodes < self.search.budget
+        self.best.episodes < self.search.budget && self.crashes < MAX_CRASHES
     }
 
     /// `choose` is given the time and the allowed actions, and picks a position among them.
@@ -160,8 +164,13 @@ impl Bench<'_> {
             }
             Ok(Trial { steps, score: f64::NAN })
         };
-        let trial = attempt()
-            .or_else(|error| self.environments.restart(error).map(|()| Trial { steps: Vec::new(), score: f64::NAN }))?;
+        let trial = attempt().or_else(|error: Error| {
+            let id = &spec.corpus.tasks[self.start.task.unwrap_or(0) as usize].id;
+            self.crashes += 1;
+            self.environments
+                .restart(error.during(format_args!("on the task `{id}`")))
+                .map(|()| Trial { steps: Vec::new(), score: f64::NAN })
+        })?;
         self.best.episodes += 1;
         if !trial.score.is_nan() && !self.goal().reaches(self.best.score, trial.score) {
             (self.best.score, self.best.actions) = (trial.score, trial.steps.iter().map(|step| step[0]).collect());

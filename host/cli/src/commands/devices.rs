@@ -1,5 +1,6 @@
 //! `devices`.
 
+use sandlot_tensor::AdapterInfo;
 use serde_json::json;
 
 use crate::Outcome;
@@ -10,16 +11,23 @@ pub fn run(json: bool) -> Outcome {
     let adapters = sandlot_tensor::adapters();
     let auto =
         adapters.iter().position(|adapter| adapter.hardware).map_or("cpu".into(), |index| format!("gpu:{index}"));
-    let mut devices = vec![("cpu".to_owned(), describe_cpu(cores()), true)];
-    for (index, adapter) in adapters.into_iter().enumerate() {
-        devices.push((format!("gpu:{index}"), format!("{}; {}", adapter.name, adapter.driver), adapter.hardware));
+    let mut devices = vec![("cpu".to_owned(), describe_cpu(cores()), true, Vec::new())];
+    for (index, AdapterInfo { name, driver, hardware, variants, .. }) in adapters.into_iter().enumerate() {
+        let all = [
+            ("subgroups", variants.subgroups),
+            ("f16", variants.half),
+            ("matrix units", variants.cooperative.is_some()),
+        ];
+        let features = all.into_iter().filter_map(|(name, has)| has.then_some(name)).collect();
+        devices.push((format!("gpu:{index}"), format!("{name}; {driver}"), hardware, features));
     }
     if json {
-        let entry = |(device, name, hardware)| json!({ "device": device, "name": name, "hardware": hardware });
+        let entry = |(device, name, hardware, features)| json!({ "device": device, "name": name, "hardware": hardware, "features": features });
         return print(json!({ "auto": auto, "devices": devices.into_iter().map(entry).collect::<Vec<_>>() }));
     }
-    for (device, name, hardware) in devices {
-        print(format_args!("{device:<7}{name}{}", if hardware { "" } else { "; software" }))?;
+    for (device, name, hardware, features) in devices {
+        let with = if features.is_empty() { String::new() } else { format!("; with {}", features.join(", ")) };
+        print(format_args!("{device:<7}{name}{with}{}", if hardware { "" } else { "; software" }))?;
     }
     print(format_args!("\n`--device auto` takes {auto}."))
 }

@@ -19,6 +19,11 @@ use crate::{Exit, Outcome, csv, files, tasks};
 const MAX_FRAMES: usize = 2000;
 
 pub fn run(args: &Eval, registry: &Registry, json: bool) -> Outcome {
+    if let Some(path) =
+        args.record.as_ref().filter(|path| path.extension().is_none_or(|own| !own.eq_ignore_ascii_case("gif")))
+    {
+        return Err(Error::new(format!("`--record` makes a GIF, so {} must end in .gif", path.display())).into());
+    }
     let run = args.run.as_deref().map(checkpoint_of).transpose()?;
     let mut used =
         vec!["env", "limits", "folders", "run.seed", "eval.episodes", "eval.max_length", "eval.env", "eval.opponent"];

@@ -26,8 +26,7 @@ use crate::config::trust::Programs;
 use crate::registry::{Builtins, Registry};
 
 pub fn run(Args { command, json, .. }: Args, builtins: &Builtins) -> Outcome {
-    let cache = std::env::var_os("SANDLOT_CACHE_DIR").filter(|folder| !folder.is_empty()).map(PathBuf::from);
-    let mut registry = Registry::new(builtins, cache.or_else(|| Some(dirs::cache_dir()?.join("sandlot"))))?;
+    let mut registry = Registry::new(builtins, crate::registry::cache_folder())?;
     let listed = std::env::var_os("SANDLOT_PATH").unwrap_or_default();
     registry.search_path = std::env::split_paths(&listed).filter(|folder| !folder.as_os_str().is_empty()).collect();
     registry.search_path.extend(dirs::data_dir().map(|folder| folder.join("sandlot/plugins")));

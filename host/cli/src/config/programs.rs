@@ -24,7 +24,10 @@ pub fn admit(choice: &mut Choice, table: &Table, programs: Programs) -> Result<(
         |node: &&Node| same_name(&node.key, "plugin") || choice.options.keys().any(|key| same_name(key, &node.key));
     let allowed = programs == Programs::Any || table.0.iter().filter(is_used).all(|node| is_trusted(node, programs));
     trust::admit_program(&choice.options, allowed).map_err(|error| error.key(&choice.section))?;
-    let written = ["folder", "command", "id"].into_iter().find_map(|key| table.get(key));
+    // A flag that names another environment leaves the folder as the file has it.
+    let keys = || ["command", "id", "plugin"].into_iter().filter_map(|key| table.get(key));
+    let from_file = keys().find(|node| node.origin.is_user() && !node.place.starts_with("--"));
+    let written = table.get("folder").or(from_file).or_else(|| keys().next());
     if let Some(node) = written.filter(|node| !matches!(*node.origin, Origin::Run(_))) {
         let path =
             Path::new(".").join(node.origin.folder()).join(choice.options["folder"].as_str().unwrap_or_default());

@@ -64,7 +64,7 @@ impl<'a> Resolver<'a> {
             return Err(unknown_section(node));
         }
         let (mut values, mut eval_env, mut stored_limits) = (Map::new(), Table::default(), Vec::new());
-        let (mut eval_opponent, mut own_budget, mut own_episodes) = (None, false, false);
+        let (mut eval_opponent, mut own_keys, mut own_episodes) = (None, Vec::new(), false);
         for (section, options) in settings::tables() {
             let mut table = rest.take_table(section)?;
             match section {
@@ -73,7 +73,9 @@ impl<'a> Resolver<'a> {
                     own_episodes = table.get("episodes").is_some_and(|node| node.origin.is_user());
                     read_numeric_goal(&mut table)?;
                 }
-                "run" => own_budget = table.get("device_mb").is_some_and(|node| node.origin.is_user()),
+                "run" => {
+                    own_keys.extend(table.0.iter().filter(|node| node.origin.is_user()).map(|node| node.key.clone()))
+                }
                 "limits" => {
                     stored_limits = table
                         .0
@@ -91,7 +93,7 @@ impl<'a> Resolver<'a> {
             serde_json::from_value(values.into()).map_err(|error| Error::new(error.to_string()))?;
         settings.cluster = optional_table(&mut rest, "cluster", config.clustered.then_some("cluster").as_slice())?;
         check_cluster(&settings)?;
-        device::check(&settings.run, own_budget)?;
+        device::check(&settings.run, &own_keys)?;
         let limits =
             trust::granted_limits(settings.limits, |name| stored_limits.iter().any(|key| same_name(key, name)));
         Ok(Self {

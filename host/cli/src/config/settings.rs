@@ -19,6 +19,7 @@ pub fn tables() -> [(&'static str, Vec<OptionSpec>); 6] {
         number("seed", Int, 1, 0.0, ANY),
         OptionSpec::new("device", String, "auto"),
         number("device_mb", Int, 0, 0.0, ANY),
+        OptionSpec { choices: vec!["f32".into(), "f16".into()], ..OptionSpec::new("precision", String, "f32") },
         OptionSpec::new("actor_device", String, "cpu"),
         number("threads", Int, 0, 0.0, 1024.0),
         number("log_every", Int, 2048, 0.0, ANY),

@@ -10,21 +10,22 @@ use sandlot_train::{Checkpoints, Which};
 use serde_json::json;
 
 pub use self::chart::median;
-use self::runs::{Group, Run};
+use self::runs::{Group, Run, Sweeps};
 use crate::agent::Agent;
 use crate::args::Report;
 use crate::config::Config;
 use crate::console::print;
 use crate::registry::Registry;
-use crate::{Exit, Outcome, files, sweep};
+use crate::{Exit, Outcome, files};
 
 /// The most groups that are shown playing, and the most steps of each.
 const FILMS: usize = 4;
 const FRAMES: usize = 300;
 
 pub fn run(args: &Report, registry: &Registry, json: bool) -> Outcome {
-    let lineage = Vec::from_iter(args.runs.iter().flat_map(|folder| sweep::lineage(folder)));
-    let groups = Group::gather(Run::find(&args.runs)?, lineage.is_empty());
+    let runs = Run::find(&args.runs)?;
+    let sweeps = Sweeps::of(&runs);
+    let groups = Group::gather(runs, &sweeps);
     let count: usize = groups.iter().map(|group| group.runs.len()).sum();
     let films = Vec::from_iter(groups.iter().take(FILMS).map(|group| (group, film(&group.runs[0], registry))));
     let title = Vec::from_iter(args.runs.iter().take(3).map(|folder| runs::last_name(folder))).join(", ")
@@ -33,7 +34,7 @@ pub fn run(args: &Report, registry: &Registry, json: bool) -> Outcome {
         sections::summary(&groups),
         sections::returns(&groups),
         sections::episodes(&films),
-        sections::lineage(&lineage),
+        sections::lineage(&sweeps.lineage()),
         sections::metrics(&groups),
         sections::time(&groups),
         sections::configs(&groups),

@@ -8,6 +8,7 @@ use sandlot_train::{RunFolder, read_file, read_metrics};
 use serde_json::Value;
 
 use super::chart::median;
+use crate::sweep::{self, Handover};
 
 /// How far below a folder runs are looked for.
 const DEPTH: usize = 3;
@@ -17,6 +18,8 @@ pub type Point = [f64; 3];
 
 pub struct Run {
     pub folder: PathBuf,
+    /// The folder of the sweep that it is part of.
+    pub sweep: Option<PathBuf>,
     /// By dotted key, with plugins by their names.
     pub config: BTreeMap<String, String>,
     /// By the row's kind, and the key.
@@ -37,7 +40,7 @@ pub fn last_name(folder: &Path) -> String {
 }
 
 fn search(folder: &Path, depth: usize, found: &mut Vec<PathBuf>) {
-    if folder.join(RunFolder::CONFIG).is_file() {
+    if folder.join(RunFolder::CONFIG).is_file() && folder.join(RunFolder::METRICS).exists() && !sweep::is_in(folder) {
         found.push(folder.into());
     } else if depth > 0 {
         let inner = BTreeSet::from_iter(folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path()));
@@ -91,7 +94,8 @@ impl Run {
         }
         let config =
             read_config(&String::from_utf8_lossy(&read_file(&folder.join(RunFolder::CONFIG)).unwrap_or_default()));
-        Self { folder, config, series }
+        let sweep = folder.join("../..").canonicalize().ok().filter(|outer| sweep::is_in(outer));
+        Self { folder, sweep, config, series }
     }
 
     pub fn points(&self, kind: &str, key: &str) -> &[Point] {
@@ -118,13 +122,42 @@ impl Run {
     }
 }
 
+/// The lineage of each sweep that some runs are part of, by its folder.
+pub struct Sweeps(BTreeMap<PathBuf, Vec<Handover>>);
+
+impl Sweeps {
+    pub fn of(runs: &[Run]) -> Self {
+        let folders = BTreeSet::from_iter(runs.iter().filter_map(|run| run.sweep.as_ref()));
+        Self(folders.into_iter().map(|folder| (folder.clone(), sweep::lineage(folder))).collect())
+    }
+
+    fn has_member(&self, run: &Run) -> bool {
+        run.sweep.as_ref().is_some_and(|folder| !self.0[folder].is_empty())
+    }
+
+    /// Tells one sweep's trials from another's.
+    fn prefix(&self, folder: &Path) -> String {
+        if self.0.len() > 1 { last_name(folder) + "/" } else { String::new() }
+    }
+
+    pub fn lineage(&self) -> Vec<Handover> {
+        let named = |folder: &Path, own: &Handover| {
+            let [member, parent] = [&own.member, &own.parent].map(|name| self.prefix(folder) + name);
+            Handover { member, parent, ..own.clone() }
+        };
+        self.0.iter().flat_map(|(folder, all)| all.iter().map(|own| named(folder, own))).collect()
+    }
+}
+
 impl Group {
-    /// With the best first. Unless `by_seed`, each run stands alone.
-    pub fn gather(runs: Vec<Run>, by_seed: bool) -> Vec<Self> {
+    /// With the best first. A population's members go their own ways, so each stands alone.
+    pub fn gather(runs: Vec<Run>, sweeps: &Sweeps) -> Vec<Self> {
         let mut all = Vec::<Vec<Run>>::new();
         let rest = |run: &Run| Vec::from_iter(run.config.clone().into_iter().filter(|(key, _)| key != "run.seed"));
         for run in runs {
-            match all.iter_mut().find(|others| by_seed && rest(&others[0]) == rest(&run)) {
+            match all.iter_mut().find(|others| {
+                !sweeps.has_member(&run) && others[0].sweep == run.sweep && rest(&others[0]) == rest(&run)
+            }) {
                 Some(others) => others.push(run),
                 None => all.push(vec![run]),
             }
@@ -135,11 +168,8 @@ impl Group {
             let (first, several) = (&runs[0].folder, runs.len() > 1);
             let name = match (last_name(first), last_name(&first.join(".."))) {
                 (own, trial) if own.starts_with("seed-") => {
-                    if by_seed {
-                        trial
-                    } else {
-                        format!("{trial}/{own}")
-                    }
+                    let name = if sweeps.has_member(&runs[0]) { format!("{trial}/{own}") } else { trial };
+                    runs[0].sweep.as_ref().map(|sweep| sweeps.prefix(sweep)).unwrap_or_default() + &name
                 }
                 (own, _) if several => format!("{own} and {} more", runs.len() - 1),
                 (own, _) => own,

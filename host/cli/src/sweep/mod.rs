@@ -2,9 +2,11 @@
 
 mod plan;
 mod population;
+mod preview;
 mod ranking;
 mod runner;
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use sandlot_sandbox::{Error, Result};
@@ -42,6 +44,8 @@ struct State {
     format: u64,
     plan: Plan,
     overrides: Vec<String>,
+    /// The SHA-256 of each of the user's files that the trials depend on.
+    sources: BTreeMap<String, String>,
     runs: Vec<Run>,
     /// The rounds that a population has finished.
     round: u64,
@@ -65,6 +69,11 @@ impl Run {
 
     fn score(&self) -> Option<f64> {
         self.outcome.as_ref()?["score"].as_f64()
+    }
+
+    /// Whether it has reached `eval.stop_at`.
+    fn is_done(&self) -> bool {
+        self.outcome.as_ref().is_some_and(|outcome| outcome["ending"] == "score")
     }
 
     fn error(&self) -> Option<&str> {
@@ -98,30 +107,39 @@ impl State {
     }
 }
 
+/// Whether a folder is a sweep's.
+pub fn is_in(folder: &Path) -> bool {
+    folder.join(STATE).is_file()
+}
+
 /// That of the population in a folder, if it holds one.
 pub fn lineage(out: &Path) -> Vec<Handover> {
     State::read(out).ok().flatten().map(|state| state.lineage).unwrap_or_default()
 }
 
 pub fn run(args: &args::Sweep, registry: &Registry, json: bool) -> Outcome {
-    let (plan, overrides) = (Plan::read(&args.file)?, args.overrides.set.clone());
+    let (plan, overrides) = (Plan::read(&args.file, &args.overrides.set)?, args.overrides.set.clone());
     let out = args.out.clone().unwrap_or_else(|| Path::new("runs").join(args.file.file_stem().unwrap_or_default()));
     let each = plan.trials.iter().flat_map(|trial| plan.seeds.iter().map(move |&seed| (trial.clone(), seed)));
     let runs = each
         .map(|(trial, seed)| Run { trial: trial.name, seed, settings: trial.settings, outcome: None, adopts_at: None })
         .collect();
-    let fresh = State { format: FORMAT, plan, overrides, runs, round: 0, lineage: Vec::new() };
-    let mut jobs = fresh.plan.trials.iter().map(|trial| fresh.job(&trial.settings, registry));
-    let job =
-        jobs.next().expect("a plan has a trial").or_else(|error| jobs.find(Result::is_ok).unwrap_or(Err(error)))?;
-    if job.settings.eval.every == 0 {
-        return Err(Error::new("trials are ranked by their last evaluation, but `eval.every` is 0").into());
-    }
+    let mut fresh =
+        State { format: FORMAT, plan, overrides, sources: BTreeMap::new(), runs, round: 0, lineage: Vec::new() };
+    let job = fresh.preview(registry)?;
 
     RunFolder::check_free(&out)?;
     let _lock = RunFolder::create(&out)?;
     let mut state = match State::read(&out)? {
-        Some(state) if (&state.plan, &state.overrides) == (&fresh.plan, &fresh.overrides) => state,
+        Some(state) if (&state.plan, &state.overrides) == (&fresh.plan, &fresh.overrides) => {
+            let changed =
+                state.sources.iter().find(|(path, hash)| fresh.sources.get(*path).is_some_and(|now| now != *hash));
+            if let Some((path, _)) = changed {
+                let message = format!("{path} has changed since the sweep in {} began", out.display());
+                return Err(Error::new(message).help("change it back, or choose another `--out`").into());
+            }
+            state
+        }
         None if fresh.runs.iter().all(|run| !out.join(run.name()).exists()) => fresh,
         _ => {
             return Err(Error::new(format!("{} holds another sweep", out.display()))

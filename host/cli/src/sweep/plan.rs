@@ -14,6 +14,7 @@ use crate::registry::is_path;
 
 const MAX_RUNS: usize = 100_000;
 const KEYS: [&str; 9] = ["recipe", "seeds", "samples", "seed", "set", "grid", "random", "variants", "population"];
+const RANKING: [&str; 3] = ["eval.metric", "eval.goal", "eval.every"];
 const DRAWS: [&str; 3] = ["uniform", "log", "int"];
 
 /// Values by their dotted keys.
@@ -63,10 +64,14 @@ fn flatten(table: &Value, prefix: &str, into: &mut Settings) {
 fn settings(table: &Value, name: &str) -> Result<Settings> {
     let mut all = Settings::new();
     flatten(table, "", &mut all);
-    if all.keys().any(|key| same_name(key, "run.seed")) {
-        return Err(Error::new("`run.seed` is chosen by `seeds`"));
-    }
     (table.is_null() || table.is_object()).then_some(all).ok_or_else(|| Error::new(format!("`{name}` must be a table")))
+}
+
+fn lower_case(table: &Value) -> Value {
+    let lower = |own: &Map<_, _>| {
+        own.iter().map(|(key, value): (&String, &Value)| (key.to_lowercase(), value.clone())).collect()
+    };
+    table.as_object().map_or(table.clone(), |own| Value::Object(lower(own)))
 }
 
 fn check_keys(table: &Value, known: &[&str]) -> Result<()> {
@@ -115,13 +120,47 @@ fn draw(name: &str, from: &Value, key: Key) -> Result<Value> {
 }
 
 impl Plan {
-    pub fn read(path: &Path) -> Result<Self> {
+    /// `overrides` are those of `--set`.
+    pub fn read(path: &Path, overrides: &[String]) -> Result<Self> {
         let text = read_text(path)?;
         let file: Value = toml::from_str(&text).map_err(|error| {
             let line = error.span().map_or(0, |span| text[..span.start].matches('\n').count()) + 1;
             Error::new(format!("this is not valid TOML: {}", error.message())).at(format!("{}:{line}", path.display()))
         })?;
-        Self::of(&file, path.parent().unwrap_or(path)).map_err(|error| error.at(path.display().to_string()))
+        // However the path is spelled, it is the same sweep.
+        let whole = path.canonicalize().unwrap_or(path.into());
+        let plan = Self::of(&lower_case(&file), whole.parent().unwrap_or(path));
+        plan.and_then(|plan| plan.check_keys(overrides).map(|()| plan))
+            .map_err(|error| error.at(path.display().to_string()))
+    }
+
+    /// Refuses a key that would have no effect, or that would make trials incomparable.
+    fn check_keys(&self, overrides: &[String]) -> Result<()> {
+        let given =
+            Vec::from_iter(overrides.iter().map(|own| own.split_once('=').map_or(&**own, |(key, _)| key.trim())));
+        for Trial { settings, .. } in &self.trials {
+            let varied = Vec::from_iter(settings.keys().map(String::as_str));
+            if given
+                .iter()
+                .chain(&varied)
+                .copied()
+                .chain(self.shared.keys().map(String::as_str))
+                .any(|key| same_name(key, "run.seed"))
+            {
+                return Err(Error::new("`run.seed` is chosen by `seeds`"));
+            }
+            for (index, key) in varied.iter().enumerate() {
+                let is_among = |keys: &[&str]| keys.iter().any(|other| same_name(key, other));
+                let problem = match () {
+                    () if is_among(&varied[..index]) => "is varied twice",
+                    () if is_among(&given) => "is varied, so `--set` cannot give it",
+                    () if is_among(&RANKING) => "cannot be varied: all trials are ranked alike",
+                    () => continue,
+                };
+                return Err(Error::new(format!("`{key}` {problem}")));
+            }
+        }
+        Ok(())
     }
 
     fn of(file: &Value, folder: &Path) -> Result<Self> {
@@ -143,7 +182,7 @@ impl Plan {
         let (seed, shared) = (optional("seed", 0)?.unwrap_or(1), settings(&file["set"], "set")?);
         let trials = Self::trials(file, optional("samples", 1)?, Key::new(seed), MAX_RUNS / seeds.len())?;
         let mut plan = Self { recipe, seeds, seed, shared, trials, population: None };
-        plan.population = file.get("population").map(|table| plan.population(table)).transpose()?;
+        plan.population = file.get("population").map(|table| plan.population(&lower_case(table))).transpose()?;
         let all = plan.trials.iter_mut().map(|trial| &mut trial.settings).chain([&mut plan.shared]).flatten();
         for (_, value) in all.filter(|(key, value)| {
             key.ends_with(".plugin") && value.as_str().is_some_and(is_path) || key.starts_with("folders.")
@@ -213,6 +252,7 @@ impl Plan {
             table.get("replace").map_or(Some(0.25), Value::as_f64).filter(|share| *share > 0.0 && *share <= 0.5);
         let factors = table.get("factors").map_or(Some(vec![0.8, 1.25]), |list| Vec::<f64>::deserialize(list).ok());
         let fixed = |key: &&String| {
+            let key = key.to_lowercase();
             !["algorithm.", "env."].iter().any(|table| key.starts_with(table)) || key.ends_with(".plugin")
         };
         if let Some(key) = self.trials.iter().flat_map(|trial| trial.settings.keys()).find(fixed) {

@@ -41,7 +41,10 @@ impl Sweep<'_> {
                 .filter_map(Run::score)
                 .min_by(|a, b| badness(Some(*a), goal).total_cmp(&badness(Some(*b), goal)));
             tracing::info!("step {steps} of {total}: the best has {}", score(best.unwrap_or(f64::NAN)));
-            if steps == total || best.is_none() {
+            if steps == total
+                || best.is_none()
+                || self.state.runs.iter().all(|run| run.is_done() || run.error().is_some())
+            {
                 return Ok(());
             }
             self.state.runs.iter_mut().for_each(|run| run.adopts_at = None);
@@ -60,16 +63,20 @@ impl Sweep<'_> {
         let (measure, goal) =
             if population.by_training { ("mean_return", Goal::Max) } else { ("score", self.job.settings.eval.goal) };
         let score = |run: &Run| run.outcome.as_ref()?[measure].as_f64();
-        let mut ranked = Vec::from_iter((0..runs.len()).filter(|&index| runs[index].seed == seed));
+        let newest = |run: &Run| Checkpoints::of(&self.out.join(run.name())).steps().ok()?.first().copied();
+        let steps = Vec::from_iter(runs.iter().map(|run| newest(run).filter(|_| run.seed == seed)));
+        // One that never began has no run to go on with.
+        let mut ranked = Vec::from_iter((0..runs.len()).filter(|&index| steps[index].is_some()));
+        let next = step.saturating_add(population.every).min(self.job.settings.run.steps);
         let badness = |index: &usize| badness(score(&runs[*index]), goal);
         ranked.sort_by(|a, b| badness(a).total_cmp(&badness(b)));
-        let count = ((ranked.len() as f64 * population.replace) as usize).max(1);
+        let count = ((ranked.len() as f64 * population.replace) as usize).max(1).min(ranked.len());
         for &index in &ranked[ranked.len() - count..] {
             let (member, key) = (&runs[index], Key::new(self.state.plan.seed).at(step).at(index as u64));
-            let (chosen, own) =
-                (ranked[(key.bits() % count as u64) as usize], Checkpoints::of(&self.out.join(member.name())));
-            // One that never began has no run to go on with.
-            let Some(&at) = own.steps().unwrap_or_default().first().filter(|_| badness(&chosen) < badness(&index))
+            let chosen = ranked[(key.bits() % count as u64) as usize];
+            // One that will not train in the next round would never take the weights.
+            let Some(at) =
+                steps[index].filter(|&at| at < next && !member.is_done() && badness(&chosen) < badness(&index))
             else {
                 continue;
             };
@@ -98,8 +105,10 @@ impl Sweep<'_> {
                 changed[name] = value.clone();
                 self.state.job(&changed, self.registry).is_ok_and(|job| job.record(0).is_ok())
             };
-            let whole = value.is_i64().then(|| (product.round() as i64).into());
-            changed[name] = [rounded(product)].into_iter().chain(whole).find(is_valid).unwrap_or(value.clone());
+            let whole: Option<Value> = value.is_i64().then(|| (product.round() as i64).into());
+            let exact = whole.clone().filter(|_| product.fract() == 0.0);
+            changed[name] =
+                exact.into_iter().chain([rounded(product)]).chain(whole).find(is_valid).unwrap_or(value.clone());
         }
         changed
     }

@@ -101,6 +101,9 @@ class Part:
     def unpack(self, column: bytes) -> list[Any]:
         rows = np.frombuffer(column, self.dtype).reshape(-1, *self.space.shape)
         rows = (rows if self.offset is None else rows + self.offset).astype(self.space.dtype)
+        if isinstance(self.space, gym.spaces.Box):
+            # A bound of float64 may lie just inside its nearest float32.
+            rows = rows.clip(self.space.low, self.space.high)
         if isinstance(self.space, gym.spaces.Discrete):
             return list(rows.tolist())
         return [rows[slot, ...] for slot in range(len(rows))]
@@ -145,7 +148,7 @@ def flat_mask(mask: Any) -> Any:
     """In the order of the action's leaves."""
     if isinstance(mask, (tuple, list)) and mask and np.ndim(mask[0]) > 0:
         return np.concatenate([flat_mask(own) for own in mask])
-    return np.asarray(mask).ravel() != 0
+    return np.asarray(mask).ravel()
 
 
 def make(options: dict[str, Any]) -> Any:
@@ -203,14 +206,19 @@ class Slots:
         if not self.masked or (ended and not self.ask_mask and "action_mask" not in info):
             return [b"\1" * part.choices for part in self.masked]
         given = env.get_wrapper_attr("action_masks")() if self.ask_mask else info["action_mask"]
-        flat = flat_mask([part.find(given) for part in self.masked] if isinstance(given, dict) else given)
+        if isinstance(given, dict) or (self.acted[0].path and isinstance(given, tuple)):
+            found = [(part.find(given), part.choices) for part in self.masked]
+            given = [np.ones(choices) if own is None else own for own, choices in found]
+        flat = flat_mask(given)
+        if (flat > 1).any() and any(isinstance(part.space, gym.spaces.MultiBinary) for part in self.masked):
+            raise Refusal("a MultiBinary mask says which switches may be on, with 0 or 1; none can be forced on")
         wanted = [part.choices for part in self.masked]
         # Stable-Baselines3's masks have an entry for each state of a switch.
         if len(flat) == 2 * sum(wanted) and isinstance(self.space, gym.spaces.MultiBinary):
             flat = flat[1::2]
         if len(flat) != sum(wanted):
             raise Refusal(f"its action mask has {len(flat)} entries, where the action has {sum(wanted)} choices")
-        return [own.tobytes() for own in np.split(flat, np.cumsum(wanted)[:-1])]
+        return [own.tobytes() for own in np.split(flat != 0, np.cumsum(wanted)[:-1])]
 
     def columns(self, prefixes: tuple[str, str], observations: list[Any], masks: list[list[bytes]]) -> Columns:
         columns = {f"{prefixes[0]}.{part.name}": part.pack(observations) for part in self.observed}
@@ -231,7 +239,10 @@ class Slots:
         if key in self.unseen and key not in info:
             print(f"an episode's last `info` has no {key!r}, only: {', '.join(map(str, info))}")
         self.unseen.discard(key)
-        return bytes(np.float32(np.asarray(info.get(key, math.nan)).item()).tobytes())
+        try:
+            return bytes(np.float32(np.asarray(info.get(key, math.nan)).item()).tobytes())
+        except (TypeError, ValueError):
+            raise Refusal(f"`info[{key!r}]` is {info[key]!r}, and a metric must be one number") from None
 
     def step(self, request: dict[str, Any], columns: list[bytes]) -> Columns:
         self.upcoming.update({start["slot"]: start["seed"] for start in request["upcoming"]})
@@ -259,8 +270,11 @@ class Slots:
         return {"reward": rewards.tobytes(), **out, **self.columns(("obs", "mask"), self.shown, self.masks)}
 
     def render(self, slot: int) -> tuple[dict[str, Any], Columns]:
-        if self.envs[slot].render_mode != "rgb_array":
-            raise Refusal("it cannot be drawn without `--set env.kwargs.render_mode=rgb_array`")
+        inner = self.envs[slot].unwrapped
+        if inner.render_mode is None and "rgb_array" in inner.metadata.get("render_modes", []):
+            inner.render_mode = "rgb_array"
+        if inner.render_mode != "rgb_array":
+            raise Refusal("it cannot be drawn: its `render_mode` cannot be `rgb_array`")
         image = np.asarray(self.envs[slot].render(), np.uint8)[..., :3]
         return {"height": image.shape[0], "width": image.shape[1]}, {"pixels": image.tobytes()}
 

@@ -45,7 +45,11 @@ fn has_ended(reply: &Value) -> bool {
 
 fn receive(channel: &mut Channel) -> Fault<Value> {
     let reply = channel.receive()?;
-    let unknown = reply.as_object().into_iter().flatten().find(|(key, _)| !KEYS.contains(&key.as_str()));
+    let unknown =
+        reply.as_object().into_iter().flatten().find(|(key, value)| !KEYS.contains(&key.as_str()) && !value.is_null());
+    for key in ["terminated", "truncated"] {
+        ensure!(!reply[key].is_string(), "its `{key}` is text, and not true or false");
+    }
     unknown
         .map_or(Ok(()), |(key, _)| Err(format!("its reply has `{key}`, which is none of: {}", KEYS[1..].join(", "))))?;
     Ok(reply)
@@ -94,6 +98,12 @@ impl Singles {
                 over: Some(reply).filter(has_ended),
             };
         }
+        // A choice among candidates is scored when it stops, so it must do that in time.
+        let is_last = |slot: &&mut Slot| self.spec.has_candidates() && self.spec.time_limit == Some(slot.steps + 1);
+        for mask in self.slots.iter_mut().filter(is_last).filter_map(|slot| slot.shown.last_mut()) {
+            let stop = mask.len() - 1;
+            mask.iter_mut().enumerate().for_each(|(choice, allowed)| *allowed = u8::from(choice == stop));
+        }
         self.deliver(["obs", "mask"], self.slots.iter().map(|slot| &slot.shown), results)
     }
 
@@ -120,14 +130,19 @@ impl Singles {
             (Vec::new(), vec![Vec::<f32>::new(); spec.metrics.len()], Vec::new());
         for index in (0..count).filter(|&index| idle.binary_search(&(index as u32)).is_err()) {
             let over = self.slots[index].over.take();
-            let (at_reset, reply) = (over.is_some(), over.map_or_else(|| receive(channel), Ok)?);
+            let (at_reset, mut reply) = (over.is_some(), over.map_or_else(|| receive(channel), Ok)?);
+            let is_late = spec.time_limit.is_some_and(|limit| self.slots[index].steps + 1 >= limit);
+            if is_late && spec.has_tasks() && !has_ended(&reply) && reply.get("score").or(reply.get("reward")).is_none()
+            {
+                reply["invalid"] = true.into();
+            }
             let (shown, slot) = (
                 self.read(&reply, is_set(&reply["terminated"]) || is_set(&reply["invalid"]) || at_reset)?,
                 &mut self.slots[index],
             );
             (slot.shown, slot.steps) = (shown, slot.steps + 1);
             let terminated = is_set(&reply["terminated"]) || is_set(&reply["invalid"]);
-            let truncated = is_set(&reply["truncated"]) || spec.time_limit.is_some_and(|limit| slot.steps >= limit);
+            let truncated = is_set(&reply["truncated"]) || is_late;
             rewards[index] = reward(&spec, &reply, slot.task, terminated || truncated)? as f32;
             if terminated || truncated {
                 (flags[0][index], flags[1][index]) = (terminated.into(), truncated.into());

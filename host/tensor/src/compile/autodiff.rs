@@ -59,7 +59,7 @@ fn combine(flat: &mut Flat, id: Id, shares: Vec<Share>) -> Option<Id> {
         let stacked = time > 1 && xs.len() == time;
         let args = if stacked { [flat.stack(&xs), flat.stack(&dys)] } else { [x, dy] };
         outers.truncate(outers.len() - if stacked { time } else { 1 });
-        terms.push(flat.like(id, Op::Product(Product::Weight, window), &args));
+        terms.push(flat.like(id, Op::product(Product::Weight, window), &args));
     }
     terms.into_iter().reduce(|sum, term| flat.binary(Add, sum, term))
 }
@@ -114,7 +114,7 @@ fn share(flat: &mut Flat, y: Id, node: &Node, position: usize, g: Id) -> Option<
             let before = flat.like(x, Op::Shift { reverse }, &[y]);
             if position == 0 { through } else { flat.binary(Mul, through, before) }
         }
-        Op::Product(product, window) => {
+        Op::Product(product, window, _) => {
             let (product, operands) = match (product, position) {
                 (Product::Forward, 0) => (Product::Input, [g, args[1]]),
                 (Product::Forward, 1) => return Some(Share::Outer(window, args[0], g)),
@@ -124,7 +124,7 @@ fn share(flat: &mut Flat, y: Id, node: &Node, position: usize, g: Id) -> Option<
                 (Product::Weight, 0) => (Product::Input, [args[1], g]),
                 (Product::Weight, _) => (Product::Forward, [args[0], g]),
             };
-            flat.like(x, Op::Product(product, window), &operands)
+            flat.like(x, Op::product(product, window), &operands)
         }
     };
     Some(Share::Whole(whole))

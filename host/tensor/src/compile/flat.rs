@@ -15,6 +15,13 @@ pub(crate) struct Node {
     pub width: usize,
 }
 
+impl Node {
+    /// Whether it takes a step to find its values.
+    pub fn is_computed(&self) -> bool {
+        !self.op.is_view() && !matches!(self.op, Op::Constant(_) | Op::Iota | Op::State(_))
+    }
+}
+
 /// Operands always come before their users.
 pub(crate) struct Flat {
     pub size: Size,

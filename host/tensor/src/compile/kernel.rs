@@ -9,7 +9,7 @@ use crate::shape::Lead;
 use crate::table::Column;
 
 /// Rows up to this wide are unrolled, which lets softmaxes, slices and sums fuse with the arithmetic around them.
-const NARROW: usize = 8;
+pub(super) const NARROW: usize = 8;
 
 /// What a kernel is run for: each row of a lead, and each of `width` features. Width 1 is a narrow kernel.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]

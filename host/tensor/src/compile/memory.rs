@@ -2,13 +2,19 @@
 
 use std::ops::Range;
 
-use super::{BufferId, Plan};
+use super::{BufferId, Plan, Step};
 
 /// Where something lies: a page, and an offset in values.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
 pub(crate) struct Place {
     pub page: usize,
     pub offset: usize,
+}
+
+impl Place {
+    pub fn after(self, values: usize) -> Self {
+        Self { offset: self.offset + values, ..self }
+    }
 }
 
 /// A first-fit allocator of offsets. Nothing crosses from one page to the next.
@@ -65,7 +71,9 @@ impl Arena {
 
     /// Places the buffers that `len` gives a size for, each for just as long as the plan uses it.
     pub fn place(&mut self, plan: &Plan, len: impl Fn(BufferId) -> Option<usize>, places: &mut [Place]) {
-        let uses: Vec<Vec<BufferId>> = plan.steps().map(|step| step.buffers()).collect();
+        let at_once =
+            plan.phases.iter().flat_map(|phase| phase.steps.chunk_by(|a, b| a.is_plain_total() && b.is_plain_total()));
+        let uses: Vec<Vec<BufferId>> = at_once.map(|steps| steps.iter().flat_map(Step::buffers).collect()).collect();
         let mut last = vec![0; plan.buffers.len()];
         uses.iter().enumerate().for_each(|(step, buffers)| buffers.iter().for_each(|&buffer| last[buffer] = step));
         plan.commits.iter().for_each(|&(buffer, _)| last[buffer] = usize::MAX);

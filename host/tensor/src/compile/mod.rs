@@ -1,9 +1,11 @@
 //! From a recorded program to a plan that either back end can run.
 //!
 //! [`specialise`] fixes the sizes, unrolls scans and expands gradients ([`autodiff`]) into a [`flat`] graph.
-//! [`schedule`] orders that into phases and fuses it into [`kernel`]s. Back ends place its buffers with [`memory`].
+//! [`schedule`] orders that into phases, and fuses it into [`kernel`]s and into the [`finish`] of products. Back ends
+//! place its buffers with [`memory`].
 
 mod autodiff;
+mod finish;
 mod flat;
 mod kernel;
 mod memory;
@@ -46,6 +48,11 @@ impl Step {
             Self::Fused(kernel) => kernel.buffers().collect(),
             Self::Single { args, out, .. } => args.iter().chain([out]).copied().collect(),
         }
+    }
+
+    /// Whether it is a plain reduction over the batch. Those that follow each other may run at once.
+    pub fn is_plain_total(&self) -> bool {
+        matches!(self, Self::Single { op: Op::Total(_), .. })
     }
 
     /// The buffer that this reduces the batch into, if it does.
@@ -103,7 +110,7 @@ impl Plan {
         let rows = |lead| self.size.rows(lead) as f64;
         let of_step = |step: &Step| match step {
             Step::Fused(Kernel { domain, lines }) => rows(domain.lead) * (domain.width * lines.len()) as f64,
-            Step::Single { op: Op::Product(_, window), args, .. } => {
+            Step::Single { op: Op::Product(_, window, _), args, .. } => {
                 let sizes = [2, window.result_pixels(), window.taps(), window.inputs, window.outputs];
                 sizes.into_iter().fold(rows(self.buffers[args[0]].lead), |product, size| product * size as f64)
             }

@@ -3,9 +3,9 @@
 use std::collections::{BTreeMap, HashMap};
 
 use super::flat::{Flat, Id, Node};
-use super::kernel::{self, Domain};
+use super::kernel::{self, Domain, NARROW};
 use super::specialise::Roots;
-use super::{Buffer, BufferId, Phase, Plan, Step};
+use super::{Buffer, BufferId, Phase, Plan, Step, finish};
 use crate::op::{Op, Unary};
 use crate::shape::Lead;
 
@@ -15,10 +15,11 @@ const KERNEL_OPERANDS: usize = 160;
 const VIEW_DEPTH: usize = 4;
 
 pub(super) fn schedule(flat: Flat, roots: Roots, name: &str) -> Plan {
-    let (nodes, roots) = legalise(&flat.nodes, roots);
+    let (mut nodes, roots) = legalise(&flat.nodes, roots);
+    finish::fold(&mut nodes, &roots);
     let mut members: BTreeMap<usize, Vec<Id>> = BTreeMap::new();
     for (id, depth) in depths(&nodes, &roots).into_iter().enumerate() {
-        if let Some(depth) = depth.filter(|_| is_computed(&nodes[id])) {
+        if let Some(depth) = depth.filter(|_| nodes[id].is_computed()) {
             members.entry(depth).or_default().push(id);
         }
     }
@@ -44,10 +45,6 @@ pub(super) fn schedule(flat: Flat, roots: Roots, name: &str) -> Plan {
     }
 }
 
-fn is_computed(node: &Node) -> bool {
-    !node.op.is_view() && !matches!(node.op, Op::Constant(_) | Op::Iota | Op::State(_))
-}
-
 /// The node under a chain of views.
 fn base(nodes: &[Node], mut id: Id) -> Id {
     while nodes[id].op.is_view() {
@@ -61,7 +58,7 @@ fn legalise(source: &[Node], roots: Roots) -> (Vec<Node>, Roots) {
     let mut nodes: Vec<Node> = Vec::new();
     let mut copies = HashMap::new();
     let mut copied = |nodes: &mut Vec<Node>, id: Id| {
-        if is_computed(&nodes[id]) {
+        if nodes[id].is_computed() {
             return id;
         }
         *copies.entry(id).or_insert_with(|| {
@@ -76,7 +73,7 @@ fn legalise(source: &[Node], roots: Roots) -> (Vec<Node>, Roots) {
             moved.push(node.args[0]);
             continue;
         }
-        if is_computed(&node) && Domain::of(&node).is_none() {
+        if node.is_computed() && Domain::of(&node).is_none() {
             for arg in &mut node.args {
                 if !matches!(nodes[*arg].op, Op::State(_)) {
                     *arg = copied(&mut nodes, *arg);
@@ -100,7 +97,7 @@ fn legalise(source: &[Node], roots: Roots) -> (Vec<Node>, Roots) {
 /// Everything runs as late as it can, so that a forward pass lands beside its backward pass and stays in cache.
 fn depths(nodes: &[Node], roots: &Roots) -> Vec<Option<usize>> {
     let mut depths = vec![None; nodes.len()];
-    roots.writes.iter().chain(roots.assignments.iter().map(|(id, _)| id)).for_each(|&id| depths[id] = Some(0));
+    roots.all().for_each(|id| depths[id] = Some(0));
     for (id, node) in nodes.iter().enumerate().rev() {
         let Some(mut depth) = depths[id] else { continue };
         depth += usize::from(node.op.is_total());
@@ -147,6 +144,8 @@ fn fuse(nodes: &[Node], ids: &[Id]) -> Vec<Group> {
         groups[index].operands += node.args.len() + 1;
         group_of.insert(id, index);
     }
+    // Nothing in the phase reads its totals. Last, the narrow ones share a dispatch; the wide would hold too much memory.
+    groups.sort_by_key(|group| matches!(nodes[group.members[0]], Node { op: Op::Total(_), width: ..=NARROW, .. }));
     groups
 }
 

@@ -30,6 +30,12 @@ pub(crate) struct Roots {
     pub suspects: Vec<String>,
 }
 
+impl Roots {
+    pub fn all(&self) -> impl Iterator<Item = Id> {
+        self.writes.iter().copied().chain(self.assignments.iter().map(|&(id, _)| id))
+    }
+}
+
 pub(crate) fn specialise(graph: &Graph, program: Program, setting: Setting) -> Result<(Flat, Roots)> {
     graph.require_closed()?;
     let effects = graph.effects(program)?;

@@ -1,7 +1,7 @@
 //! One slice's view of the memory.
 
 use super::LANES;
-use super::layout::{Layout, Space, stride};
+use super::layout::{Layout, stride};
 use crate::compile::{BufferId, Plan};
 use crate::engine::Minibatch;
 use crate::random::shuffle_bits;
@@ -90,13 +90,13 @@ impl<'a> Frame<'a> {
     #[inline(always)]
     pub fn start(&self, buffer: BufferId) -> Raw<f32> {
         let (space, offset) = self.layout.homes[buffer];
-        match space {
-            Space::State => self.state,
-            Space::Shared => self.shared,
-            Space::Slice => self.memory_of(self.slice),
-            Space::Scratch => self.scratch,
-        }
-        .offset(offset)
+        self.spaces()[space as usize].offset(offset)
+    }
+
+    /// The start of each [`Space`](super::layout::Space), in their order.
+    #[inline(always)]
+    pub fn spaces(&self) -> [Raw<f32>; 4] {
+        [self.state, self.shared, self.memory_of(self.slice), self.scratch]
     }
 
     #[inline(always)]
@@ -120,7 +120,12 @@ impl<'a> Frame<'a> {
     #[inline(always)]
     pub unsafe fn partial(&self, total: BufferId, slice: usize) -> &'a mut [f32] {
         // SAFETY: the frame's conditions.
-        unsafe { self.memory_of(slice).offset(self.layout.partials[total]).write(self.len(total)) }
+        unsafe { self.partial_start(total, slice).write(self.len(total)) }
+    }
+
+    #[inline(always)]
+    pub fn partial_start(&self, total: BufferId, slice: usize) -> Raw<f32> {
+        self.memory_of(slice).offset(self.layout.partials[total])
     }
 
     /// The table's row for each of this slice's rows; for a batch of sequences, for each one's first step.

@@ -2,60 +2,35 @@
 
 use std::ops::Range;
 
-use super::LANES;
+use pulp::Arch;
+
 use super::frame::{Frame, Raw};
 use super::math::pick;
+use super::registers::{Home, Registers, Spot};
+use super::{LANES, vectorised};
 use crate::compile::{BufferId, Index, Instr, Kernel};
 use crate::op::{Binary, Unary};
 use crate::shape::Lead;
 use crate::table::{Column, Dtype};
 
-/// The values in a tile, unless one feature's rows are more.
-const TILE: usize = 512;
-
 /// What a line has computed for the current tile.
 #[derive(Clone, Copy)]
-enum Value {
+pub(super) enum Value {
     Many(Raw<f32>),
     /// The same in every place.
     One(f32),
 }
 
-/// The register that each line of a kernel computes into.
-pub(super) struct Registers {
-    of_line: Vec<usize>,
-    count: usize,
-    features: usize,
-    len: usize,
-}
-
-impl Registers {
-    pub fn new(kernel: &Kernel, stride: usize) -> Self {
-        let mut last_use: Vec<_> = (0..kernel.lines.len()).collect();
-        for (index, line) in kernel.lines.iter().enumerate() {
-            line.instr.operands().into_iter().for_each(|operand| last_use[operand] = index);
+impl Value {
+    /// # Safety
+    /// It must have been computed for the current tile.
+    #[inline(always)]
+    unsafe fn first(self) -> f32 {
+        match self {
+            // SAFETY: the caller's promise.
+            Self::Many(start) => unsafe { start.0.read() },
+            Self::One(value) => value,
         }
-        let (mut of_line, mut free, mut count) = (Vec::new(), Vec::new(), 0);
-        for (index, line) in kernel.lines.iter().enumerate() {
-            // Taken before the operands are freed, so that a result never overlaps an operand.
-            of_line.push(free.pop().unwrap_or_else(|| {
-                count += 1;
-                count - 1
-            }));
-            for done in line.instr.operands().into_iter().chain([index]) {
-                if last_use[done] == index {
-                    last_use[done] = usize::MAX;
-                    free.push(of_line[done]);
-                }
-            }
-        }
-        let features = (TILE / stride).clamp(1, kernel.domain.width);
-        Self { of_line, count, features, len: (features * stride).next_multiple_of(LANES) }
-    }
-
-    /// The registers, then a [`Value`] for each line.
-    pub fn workspace_len(&self) -> usize {
-        self.count * self.len + self.of_line.len() * size_of::<Value>() / size_of::<f32>()
     }
 }
 
@@ -72,34 +47,57 @@ macro_rules! for_each_variant {
 }
 
 /// # Safety
-/// The conditions of [`Frame`], with `registers` made for this kernel.
+/// The conditions of [`Frame`], with `registers` made for this kernel. No other thread may have these features.
+pub(super) unsafe fn run(arch: Arch, frame: &Frame, kernel: &Kernel, registers: &Registers, features: Range<usize>) {
+    // SAFETY: the caller's promise.
+    vectorised!(arch, unsafe { interpret(frame, kernel, registers, features.clone()) },);
+}
+
 #[inline(always)]
-pub(super) unsafe fn run(frame: &Frame, kernel: &Kernel, registers: &Registers) {
-    let (lead, width) = (kernel.domain.lead, kernel.domain.width);
-    let stride = frame.stride(lead);
-    let register = |line: usize| frame.workspace().offset(registers.of_line[line] * registers.len);
-    let values = frame.workspace().offset(registers.count * registers.len).0.cast::<Value>();
-    for first in (0..width).step_by(registers.features) {
+unsafe fn interpret(frame: &Frame, kernel: &Kernel, registers: &Registers, features: Range<usize>) {
+    let (lead, width) = (kernel.domain.lead, features.end);
+    let (stride, workspace, spaces) = (frame.stride(lead), frame.workspace(), frame.spaces());
+    let register = |line: usize| workspace.offset(registers.lines[line].0);
+    let values = workspace.offset(registers.values).0.cast::<Value>();
+    let mut first = features.start;
+    while first < width {
         let tile = Tile { frame, lead, stride, features: first..width.min(first + registers.features) };
         let len = tile.features.len() * stride;
-        for (index, line) in kernel.lines.iter().enumerate() {
-            let target = match &line.store {
-                Some((buffer, feature)) => frame.start(*buffer).offset(feature.at(first) * stride),
-                None => register(index),
+        let find = |spot: Spot| {
+            spaces[spot.space as usize].offset(spot.offset + (spot.feature + spot.follows * first) * stride)
+        };
+        for (index, (line, &(own, home))) in kernel.lines.iter().zip(&registers.lines).enumerate() {
+            // SAFETY: each line has a value, and a scalar lies within its buffer.
+            let target = unsafe {
+                match home {
+                    Home::Register => workspace.offset(own),
+                    Home::Stored(spot) => find(spot),
+                    Home::Loaded(spot) => {
+                        values.add(index).write(Value::Many(find(spot)));
+                        continue;
+                    }
+                    Home::Scalar(space, at) => {
+                        values.add(index).write(Value::One(spaces[space as usize].offset(at).0.read()));
+                        continue;
+                    }
+                }
             };
             // SAFETY: operands are earlier lines, so their values have been written, and their registers are not yet
             // reused. The target is a free register, or this line's own part of a result.
             unsafe {
                 let out = target.write(len);
                 let operand = |line: usize| values.add(line).read();
-                let expanded = |line: usize| match operand(line) {
-                    Value::Many(start) => start.read(len),
-                    Value::One(value) => {
-                        register(line).write(len).fill(value);
-                        values.add(line).write(Value::Many(register(line)));
-                        register(line).read(len)
-                    }
-                };
+                let expanded = std::convert::identity(
+                    #[inline(always)]
+                    |line: usize| match operand(line) {
+                        Value::Many(start) => start.read(len),
+                        Value::One(value) => {
+                            register(line).write(len).fill(value);
+                            values.add(line).write(Value::Many(register(line)));
+                            register(line).read(len)
+                        }
+                    },
+                );
                 let mut value = Value::Many(target);
                 match line.instr {
                     Instr::Constant(bits) => value = Value::One(f32::from_bits(bits)),
@@ -112,6 +110,9 @@ pub(super) unsafe fn run(frame: &Frame, kernel: &Kernel, registers: &Registers) 
                     Instr::Random { first, ref feature } => tile.random(first, feature, out),
                     Instr::Read(column, ref feature) => tile.gather(column, feature, out),
                     Instr::Write(column, ref feature, x) => tile.scatter(column, feature, expanded(x)),
+                    Instr::Binary(function, a, b) if len == 1 => {
+                        out[0] = function.apply(operand(a).first(), operand(b).first())
+                    }
                     Instr::Unary(function, x) => unary(function, expanded(x), out),
                     Instr::Binary(function, a, b) => match (operand(a), operand(b)) {
                         (Value::One(a), Value::Many(b)) => binary(function, a, b.read(len), out),
@@ -126,6 +127,7 @@ pub(super) unsafe fn run(frame: &Frame, kernel: &Kernel, registers: &Registers) 
                 values.add(index).write(value);
             }
         }
+        first = tile.features.end;
     }
 }
 

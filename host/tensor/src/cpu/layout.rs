@@ -1,8 +1,8 @@
 //! How a plan is cut into slices, and where each of its buffers lives.
 
 use super::LANES;
-use super::fused::Registers;
-use super::product::Tiling;
+use super::registers::Registers;
+use super::tiling::Tiling;
 use crate::compile::{Arena, Place, Plan, Step};
 use crate::op::Op;
 use crate::shape::{Lead, Size};
@@ -12,6 +12,8 @@ use crate::table::{Dtype, Table};
 const MAX_SLICES: usize = 64;
 /// Rows wider than this, such as images, leave the cache in any case, so their slices are kept small.
 const WIDE_ROW: usize = 4096;
+/// Rows up to this wide take so little arithmetic that a slice's own cost counts, so their slices are kept large.
+const NARROW_ROW: usize = 64;
 
 /// The memory that a buffer is in.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -77,17 +79,20 @@ impl Layout {
         plan.steps().filter_map(Step::total).for_each(|total| partials[total] = reserve(plan.buffers[total].width));
         let row_numbers = reserve(size.rows(Lead::Steps));
 
+        let home = |id: usize| (spaces[id], plan.buffers[id].state.unwrap_or(places[id].offset));
+        let homes = Vec::from_iter((0..plan.buffers.len()).map(home));
         let mut workspace_len = 0;
         let mut task = |step: &Step| {
             let (task, len) = match step {
                 Step::Fused(kernel) => {
-                    let registers = Registers::new(kernel, stride(size, kernel.domain.lead));
+                    let registers = Registers::new(kernel, stride(size, kernel.domain.lead), &plan.buffers, &homes);
                     let len = registers.workspace_len();
                     (Task::Fused(registers), len)
                 }
-                Step::Single { op: Op::Product(product, window), args, .. } => {
-                    let tiling = Tiling::new(*product, *window);
-                    let len = tiling.workspace_len(stride(size, plan.buffers[args[0]].lead));
+                Step::Single { op: Op::Product(product, window, finish), args, .. } => {
+                    let stride = stride(size, plan.buffers[args[0]].lead);
+                    let tiling = Tiling::new(*product, *window, *finish, stride);
+                    let len = tiling.workspace_len(stride);
                     (Task::Product(tiling), len)
                 }
                 Step::Single { .. } => (Task::Plain, 0),
@@ -96,11 +101,11 @@ impl Layout {
             task
         };
         let tasks = plan.phases.iter().map(|phase| phase.steps.iter().map(&mut task).collect()).collect();
-        let home = |id: usize| (spaces[id], plan.buffers[id].state.unwrap_or(places[id].offset));
+
         Self {
             slices: plan.size.batch.div_ceil(slice_batch),
             slice_batch,
-            homes: (0..plan.buffers.len()).map(home).collect(),
+            homes,
             partials,
             row_numbers,
             workspace,
@@ -121,7 +126,8 @@ impl Layout {
 fn slice_batch(plan: &Plan) -> usize {
     let Size { time, batch } = plan.size;
     let widest = plan.buffers.iter().filter(|buffer| buffer.lead != Lead::None).map(|buffer| buffer.width).max();
-    let rows = if widest > Some(WIDE_ROW) { 32 } else { (time * batch / 16).next_multiple_of(64).clamp(64, 256) };
+    let least = if widest <= Some(NARROW_ROW) && time * batch >= 256 { 128 } else { 64 };
+    let rows = if widest > Some(WIDE_ROW) { 32 } else { (time * batch / 16).next_multiple_of(64).clamp(least, 256) };
     (rows / time).max(batch.div_ceil(MAX_SLICES)).next_multiple_of(LANES).min(batch)
 }
 

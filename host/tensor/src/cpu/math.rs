@@ -1,6 +1,7 @@
 //! Elementwise functions without branches or library calls, so that loops over them vectorise.
 //!
-//! The polynomials are truncated Taylor series, on ranges where they are exact to about an `f32`'s last digit.
+//! The polynomials are truncated Taylor series, on ranges where they are exact to about an `f32`'s last digit. That of
+//! tanh is the ratio of that degree with the least relative error up to 9, which is 2·10⁻⁸.
 
 use std::f32::consts::{FRAC_1_PI, LOG2_E, SQRT_2};
 
@@ -86,10 +87,17 @@ fn exp(x: f32) -> f32 {
 
 #[inline(always)]
 fn tanh(x: f32) -> f32 {
-    let doubled = x + x;
-    let (scale, rest) = exp_parts(pick(doubled > 20.0, 20.0, pick(doubled < -20.0, -20.0, doubled)));
-    let exp_minus_one = scale.mul_add(rest, scale - 1.0);
-    exp_minus_one / (exp_minus_one + 2.0)
+    let x = clamp(x, 9.1);
+    let above = polynomial(x * x, [1.341_982_3e-8, 2.066_126_2e-5, 0.003_498_996_1, 0.133_839_8, 1.0]);
+    let below = polynomial(x * x, [7.804_729_3e-7, 3.291_038_4e-4, 0.025_890_207, 0.467_173, 1.0]);
+    clamp(x * above / below, 1.0)
+}
+
+/// NaN stays.
+#[inline(always)]
+fn clamp(x: f32, bound: f32) -> f32 {
+    let x = pick(bound < x, bound, x);
+    pick(-bound > x, -bound, x)
 }
 
 /// log((1 + s) / (1 − s)), for |s| up to a third.

@@ -3,13 +3,17 @@
 //! The batch is cut into slices, and a thread takes a slice through a whole phase, so that activations stay in its
 //! cache. Each slice sums its own totals, and those are added in order: the result does not depend on the threads.
 
+mod few_rows;
 mod frame;
 mod fused;
 mod layout;
 mod math;
+mod phase;
 mod product;
 mod reduce;
+mod registers;
 mod team;
+mod tiling;
 mod transpose;
 
 use std::ops::Range;
@@ -19,13 +23,13 @@ use pulp::{Arch, Simd, WithSimd};
 pub use team::Team;
 
 use self::frame::{Block, Frame, Raw};
-use self::layout::{Layout, Task};
-use crate::compile::{BufferId, Phase, Plan, Step};
+use self::layout::Layout;
+use self::phase::Runner;
+use crate::compile::{BufferId, Plan};
 use crate::engine::{Backend, Minibatch};
 use crate::error::{Result, within};
 use crate::graph::Graph;
 use crate::group::{Member, Total};
-use crate::op::{Fold, Op};
 use crate::staged::Staged;
 use crate::table::{Column, Table};
 
@@ -39,6 +43,29 @@ pub fn instruction_set() -> &'static str {
         (8, _) => "AVX2",
         (4, true) => "NEON",
         _ => "no vector instructions",
+    }
+}
+
+/// Runs some code that is compiled for each instruction set. All that it calls must be inlined.
+macro_rules! vectorised {
+    ($arch:expr, $body:expr $(,)?) => {
+        $arch.dispatch($crate::cpu::Inlined(
+            #[inline(always)]
+            || $body,
+        ))
+    };
+}
+use vectorised;
+
+/// A closure that is called as `FnOnce` goes through a shim, which is not always inlined.
+struct Inlined<F>(F);
+
+impl<F: FnMut()> WithSimd for Inlined<F> {
+    type Output = ();
+
+    #[inline(always)]
+    fn with_simd<S: Simd>(mut self, _: S) {
+        (self.0)();
     }
 }
 
@@ -113,18 +140,16 @@ impl CpuBackend {
             slices,
             scratch: scratch.offset(thread * layout.scratch_len),
         };
-        let mut numbered = false;
+        let (runner, mut numbered) = (Runner { team: &self.team, arch, frame: &frame }, false);
         for (phase, tasks) in plan.phases.iter().zip(&layout.tasks).take(phases.end).skip(phases.start) {
-            let number_rows = phase.batched && !std::mem::replace(&mut numbered, true);
-            let work =
-                |slice, thread| arch.dispatch(RunPhase { frame: frame(slice, thread), phase, tasks, number_rows });
-            self.team.each(if phase.batched { layout.slices } else { 1 }, &work);
-            arch.dispatch(AddTotals { frame: frame(0, 0), phase });
+            if phase.batched {
+                runner.batched(&phase.steps, tasks, !std::mem::replace(&mut numbered, true));
+            } else {
+                runner.unbatched(&phase.steps, tasks);
+            }
         }
-        let frame = frame(0, 0);
-        for &(buffer, offset) in plan.commits.iter().filter(|_| phases.contains(&plan.phases.len())) {
-            // SAFETY: the slices are done, and a commit's source is never part of the state.
-            unsafe { state.offset(offset).write(plan.buffers[buffer].width).copy_from_slice(frame.read(buffer)) };
+        if phases.contains(&plan.phases.len()) {
+            runner.commit();
         }
     }
 
@@ -186,63 +211,5 @@ impl Backend for CpuBackend {
 
     fn dispatches(&self, plan: usize) -> usize {
         self.plans[plan].0.steps().count()
-    }
-}
-
-/// One slice's part in a phase. All that it calls is inlined, to be compiled for each instruction set.
-struct RunPhase<'a> {
-    frame: Frame<'a>,
-    phase: &'a Phase,
-    tasks: &'a [Task],
-    number_rows: bool,
-}
-
-impl WithSimd for RunPhase<'_> {
-    type Output = ();
-
-    #[inline(always)]
-    fn with_simd<S: Simd>(self, simd: S) {
-        let frame = &self.frame;
-        // SAFETY: `Team::each` gives this call a slice and a thread's scratch of its own, and the layout was made for
-        // this plan. These are the conditions that `Frame` states.
-        unsafe {
-            if self.number_rows {
-                frame.number_rows();
-            }
-            for (step, task) in self.phase.steps.iter().zip(self.tasks) {
-                match (step, task) {
-                    (Step::Fused(kernel), Task::Fused(registers)) => fused::run(frame, kernel, registers),
-                    (Step::Single { args, out, .. }, Task::Product(tiling)) => tiling.run(simd, frame, args, *out),
-                    (Step::Single { op, args, out }, _) => reduce::run(frame, op, args, *out),
-                    (Step::Fused(_), _) => unreachable!("each kernel has its registers"),
-                }
-            }
-        }
-    }
-}
-
-/// Combines the slices' totals, in order.
-struct AddTotals<'a> {
-    frame: Frame<'a>,
-    phase: &'a Phase,
-}
-
-impl WithSimd for AddTotals<'_> {
-    type Output = ();
-
-    #[inline(always)]
-    fn with_simd<S: Simd>(self, _: S) {
-        for step in &self.phase.steps {
-            let Some(buffer) = step.total() else { continue };
-            let fold = if let Step::Single { op: Op::Total(fold), .. } = step { *fold } else { Fold::Sum };
-            // SAFETY: the phase is over, so this thread is alone; partial totals lie apart from the shared memory.
-            unsafe {
-                let total = self.frame.write(buffer);
-                total.copy_from_slice(self.frame.partial(buffer, 0));
-                for slice in 1..self.frame.layout.slices {
-                    reduce::fold_into(fold, total, self.frame.partial(buffer, slice));
-                }
-            }
-        }
     }
 }

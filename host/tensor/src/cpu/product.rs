@@ -3,163 +3,181 @@
 //! All are one loop: broadcast a number of the left operand, and multiply it by vectors of the right. With rows side
 //! by side, neither operand needs packing, which is most of a general library's time at these sizes.
 
-use std::ops::Range;
+use pulp::{Arch, Simd, WithSimd};
 
-use pulp::Simd;
-
-use super::LANES;
+use super::few_rows::FewRows;
 use super::frame::Frame;
+use super::reduce::{fold_all, fold_into};
+use super::tiling::{Piece, Run, Tiling};
 use super::transpose::transpose;
+use super::{LANES, vectorised};
 use crate::compile::BufferId;
-use crate::op::{Product, Window};
+use crate::op::{Binary, Finish, Fold, Product, Unary, Window};
 
-/// Part of a sum: `len` consecutive terms, from these indices of the left and the right operand.
-#[derive(Debug, Clone, Copy)]
-struct Run {
-    left: usize,
-    right: usize,
-    len: usize,
-}
-
-/// A product as blocks of its result (pixels, or a weight's taps), each a sum over some runs.
-pub(super) struct Tiling {
-    product: Product,
-    window: Window,
-    blocks: Vec<Range<usize>>,
-    runs: Vec<Run>,
-}
-
-impl Tiling {
-    pub fn new(product: Product, window: Window) -> Self {
-        let Window { inputs, outputs, .. } = window;
-        let count = match product {
-            Product::Forward => window.result_pixels(),
-            Product::Input => window.image_pixels(),
-            Product::Weight => window.taps(),
-        };
-        let mut lists: Vec<Vec<Run>> = vec![Vec::new(); count];
-        for pixel in 0..window.result_pixels() {
-            for (tap, covered) in (0..window.taps()).filter_map(|tap| Some((tap, window.covered(pixel, tap)?))) {
-                let (weight, x, y) = (tap * inputs * outputs, covered * inputs, pixel * outputs);
-                match product {
-                    Product::Forward => match lists[pixel].last_mut() {
-                        Some(run) if run.left + run.len * outputs == weight && run.right + run.len == x => {
-                            run.len += inputs
+/// # Safety
+/// The conditions of [`Frame`], with the buffers of a product of this geometry.
+pub(super) unsafe fn run(arch: Arch, frame: &Frame, tiling: &Tiling, args: &[BufferId], out: BufferId) {
+    let (Window { inputs, outputs, .. }, lead) = (tiling.window, frame.lead(args[0]));
+    let (rows, stride) = (frame.size.rows(lead), frame.stride(lead));
+    let [first, second] = [0, 1].map(|arg| frame.start(args[arg]).0.cast_const());
+    // SAFETY: the runs lie within the operands, whose widths were checked against the window when it was recorded.
+    // The strides and `outputs` of a transposed product are whole vectors. Padding belongs to this slice.
+    unsafe {
+        if FewRows::suits(tiling.product, tiling.window, rows) {
+            let (x, weight, bias) =
+                (frame.read(args[0]), frame.read(args[1]), args.get(2).map(|&bias| frame.read(bias)));
+            return arch.dispatch(FewRows {
+                x,
+                weight,
+                bias,
+                finish: tiling.finish,
+                y: frame.write(out),
+                rows,
+                stride,
+            });
+        }
+        if tiling.product != Product::Weight {
+            let forward = tiling.product == Product::Forward;
+            let (across, along) = if forward { (1, outputs) } else { (outputs, 1) };
+            let (third, finish) = (args.get(2).map(|&arg| frame.start(arg).0.cast_const()), tiling.finish);
+            let (bias, activations) = (third.filter(|_| forward), third.unwrap_or(first));
+            let left = Operand { start: second, unit: 1, step: along };
+            let right = Operand { start: first, unit: stride, step: stride };
+            let sum = Sum {
+                left,
+                across,
+                right,
+                len: None,
+                bias,
+                finish,
+                activations,
+                columns: rows,
+                out: frame.start(out).0,
+                pitch: stride,
+            };
+            for piece in &tiling.pieces {
+                arch.dispatch(Multiply { sum, piece, runs: &tiling.runs[piece.runs.clone()] });
+                if piece.last && finish == Finish::Apply(Unary::Tanh) {
+                    let values = &mut frame.write(out)[piece.rows.start * stride..piece.rows.end * stride];
+                    vectorised!(
+                        arch,
+                        for x in &mut *values {
+                            *x = Unary::Tanh.apply(*x);
                         }
-                        _ => lists[pixel].push(Run { left: weight, right: x, len: inputs }),
-                    },
-                    Product::Input => lists[covered].push(Run { left: weight, right: y, len: outputs }),
-                    Product::Weight => lists[tap].push(Run { left: x, right: y, len: 0 }),
-                }
-            }
-        }
-        let (mut blocks, mut runs) = (Vec::new(), Vec::new());
-        for list in lists {
-            blocks.push(runs.len()..runs.len() + list.len());
-            runs.extend(list);
-        }
-        Self { product, window, blocks, runs }
-    }
-
-    pub fn workspace_len(&self, stride: usize) -> usize {
-        if self.transposes() { self.window.result_pixels() * self.window.outputs * stride } else { 0 }
-    }
-
-    /// A weight's gradient sums over rows. It runs fastest with vectors across the outputs, if those fill them.
-    fn transposes(&self) -> bool {
-        self.product == Product::Weight && self.window.outputs.is_multiple_of(LANES)
-    }
-
-    /// # Safety
-    /// The conditions of [`Frame`], with the buffers of a product of this geometry.
-    #[inline(always)]
-    pub unsafe fn run<S: Simd>(&self, simd: S, frame: &Frame, args: &[BufferId], out: BufferId) {
-        let Window { inputs, outputs, .. } = self.window;
-        let lead = frame.lead(args[0]);
-        let (rows, stride) = (frame.size.rows(lead), frame.stride(lead));
-        let [first, second] = [0, 1].map(|arg| frame.start(args[arg]).0.cast_const());
-        // SAFETY: the runs lie within the operands, whose widths were checked against the window when it was recorded.
-        // The strides and `outputs` of a transposed product are whole vectors. Padding belongs to this slice.
-        unsafe {
-            let (sum, height, columns, target) = match self.product {
-                Product::Forward | Product::Input => {
-                    let forward = self.product == Product::Forward;
-                    let (height, across, along) = if forward { (outputs, 1, outputs) } else { (inputs, outputs, 1) };
-                    let bias = args.get(2).map(|&bias| frame.start(bias).0.cast_const());
-                    let sum = Sum {
-                        left: second,
-                        left_unit: 1,
-                        across,
-                        along,
-                        right: first,
-                        right_unit: stride,
-                        right_step: stride,
-                        len: None,
-                        bias,
-                    };
-                    (sum, height, stride, frame.start(out).0)
-                }
-                Product::Weight if self.transposes() => {
-                    let (dy, pixel) = (frame.read(args[1]), outputs * stride);
-                    let turned = frame.workspace().write(dy.len());
-                    for (source, target) in dy.chunks_exact(pixel).zip(turned.chunks_exact_mut(pixel)) {
-                        transpose(simd, source, target, outputs, stride);
-                    }
-                    let (left, right) = (first, turned.as_ptr());
-                    let sum = Sum {
-                        left,
-                        left_unit: stride,
-                        across: stride,
-                        along: 1,
-                        right,
-                        right_unit: stride,
-                        right_step: outputs,
-                        len: Some(rows),
-                        bias: None,
-                    };
-                    (sum, inputs, outputs, frame.partial(out, frame.slice).as_mut_ptr())
-                }
-                Product::Weight => {
-                    for &arg in args.iter().filter(|_| rows < stride) {
-                        frame.write(arg).chunks_exact_mut(stride).for_each(|feature| feature[rows..].fill(0.0));
-                    }
-                    return self.dot_products(
-                        simd,
-                        frame.read(args[0]),
-                        frame.read(args[1]),
-                        stride,
-                        frame.partial(out, frame.slice),
                     );
                 }
-            };
-            for (block, runs) in self.blocks.iter().enumerate() {
-                sum.block(simd, &self.runs[runs.clone()], height, columns, target.add(block * height * columns));
+            }
+            return;
+        }
+        let (weights, bias) = frame.partial(out, frame.slice).split_at_mut(tiling.window.taps() * inputs * outputs);
+        if !tiling.transposes() {
+            for &arg in args.iter().filter(|_| rows < stride) {
+                frame.write(arg).chunks_exact_mut(stride).for_each(|feature| feature[rows..].fill(0.0));
+            }
+            return arch.dispatch(DotProducts {
+                tiling,
+                x: frame.read(args[0]),
+                dy: frame.read(args[1]),
+                stride,
+                weights,
+                bias,
+            });
+        }
+        let (turned, pitch) = (frame.workspace().write(tiling.workspace_len(stride)), tiling.pitch());
+        arch.dispatch(Turn { dy: frame.read(args[1]), turned, outputs, rows, stride, pitch, bias });
+        let left = Operand { start: first, unit: stride, step: 1 };
+        let right = Operand { start: turned.as_ptr(), unit: pitch * stride, step: pitch };
+        let out = weights.as_mut_ptr();
+        let sum = Sum {
+            left,
+            across: stride,
+            right,
+            len: Some(rows),
+            bias: None,
+            finish: Finish::Nothing,
+            activations: first,
+            columns: outputs,
+            out,
+            pitch: outputs,
+        };
+        for piece in &tiling.pieces {
+            arch.dispatch(Multiply { sum, piece, runs: &tiling.runs[piece.runs.clone()] });
+        }
+    }
+}
+
+/// Transposes each pixel of `dy`, and sums its rows into the bias's gradient, unless that is empty.
+struct Turn<'a> {
+    dy: &'a [f32],
+    turned: &'a mut [f32],
+    outputs: usize,
+    rows: usize,
+    stride: usize,
+    pitch: usize,
+    bias: &'a mut [f32],
+}
+
+impl WithSimd for Turn<'_> {
+    type Output = ();
+
+    #[inline(always)]
+    fn with_simd<S: Simd>(self, simd: S) {
+        let Self { dy, turned, outputs, rows, stride, pitch, bias } = self;
+        bias.fill(0.0);
+        for (source, target) in dy.chunks_exact(outputs * stride).zip(turned.chunks_exact_mut(pitch * stride)) {
+            transpose(simd, source, stride, target, pitch);
+            for (index, total) in bias.as_chunks_mut::<LANES>().0.iter_mut().enumerate() {
+                let mut sums = [0.0; LANES];
+                for row in 0..rows {
+                    fold_into(Fold::Sum, &mut sums, &target[row * pitch + index * LANES..][..LANES]);
+                }
+                fold_into(Fold::Sum, total, &sums);
             }
         }
     }
+}
 
-    /// A weight's gradient, one dot product over the rows for each entry.
+/// A weight's gradient, as one dot product over the rows for each entry. The operands' padding is zeros.
+struct DotProducts<'a> {
+    tiling: &'a Tiling,
+    x: &'a [f32],
+    dy: &'a [f32],
+    stride: usize,
+    weights: &'a mut [f32],
+    bias: &'a mut [f32],
+}
+
+impl WithSimd for DotProducts<'_> {
+    type Output = ();
+
     #[inline(always)]
-    fn dot_products<S: Simd>(&self, simd: S, x: &[f32], dy: &[f32], stride: usize, out: &mut [f32]) {
-        const TOGETHER: usize = 4;
-        let Window { inputs, outputs, .. } = self.window;
+    fn with_simd<S: Simd>(self, simd: S) {
+        const TOGETHER: usize = 8;
+        let Self { tiling, x, dy, stride, weights, bias } = self;
+        let outputs = tiling.window.outputs;
+        bias.fill(0.0);
+        for (rows, output) in dy.chunks_exact(stride).zip((0..bias.len()).cycle()) {
+            bias[output] += fold_all(Fold::Sum, rows);
+        }
         let (x, dy, vectors) = (S::as_simd_f32s(x).0, S::as_simd_f32s(dy).0, stride / S::F32_LANES);
-        for (runs, out) in self.blocks.iter().zip(out.chunks_exact_mut(inputs * outputs)) {
-            for first in (0..inputs).step_by(TOGETHER) {
+        for Piece { rows, runs, .. } in &tiling.pieces {
+            for first in (0..rows.len()).step_by(TOGETHER) {
                 for output in 0..outputs {
                     let mut sums = [simd.splat_f32s(0.0); TOGETHER];
-                    for run in &self.runs[runs.clone()] {
-                        let xs: [_; TOGETHER] = std::array::from_fn(|i| {
-                            &x[(run.left + (first + i).min(inputs - 1)) * vectors..][..vectors]
-                        });
-                        for (index, &dy) in dy[(run.right + output) * vectors..][..vectors].iter().enumerate() {
-                            for (sum, x) in sums.iter_mut().zip(xs) {
-                                *sum = simd.mul_add_e_f32s(x[index], dy, *sum);
+                    for run in &tiling.runs[runs.clone()] {
+                        let mut xs = [&x[..0]; TOGETHER];
+                        for (i, own) in xs.iter_mut().enumerate() {
+                            *own = &x[(run.left + (first + i).min(rows.len() - 1)) * vectors..][..vectors];
+                        }
+                        let dy = &dy[(run.right * outputs + output) * vectors..][..vectors];
+                        for index in 0..vectors {
+                            for i in 0..TOGETHER {
+                                sums[i] = simd.mul_add_e_f32s(xs[i][index], dy[index], sums[i]);
                             }
                         }
                     }
-                    for (input, sum) in (first..inputs).zip(sums) {
-                        out[input * outputs + output] = simd.reduce_sum_f32s(sum);
+                    for (row, sum) in (rows.start + first..rows.end).zip(sums) {
+                        weights[row * outputs + output] = simd.reduce_sum_f32s(sum);
                     }
                 }
             }
@@ -167,99 +185,129 @@ impl Tiling {
     }
 }
 
-/// `out[i][j] = bias[i] + Σ left[run.left · left_unit + i · across + k · along] · right[run.right · right_unit + k · right_step + j]`.
+/// Term `k` of a run that starts at `index` lies at `start + index · unit + k · step`.
+#[derive(Clone, Copy)]
+struct Operand {
+    start: *const f32,
+    unit: usize,
+    step: usize,
+}
+
+/// `out[i · pitch + j] = bias[i] + Σ left[term + i · across] · right[term + j]`, for `j` up to `columns`.
+#[derive(Clone, Copy)]
 struct Sum {
-    left: *const f32,
-    left_unit: usize,
+    left: Operand,
     across: usize,
-    along: usize,
-    right: *const f32,
-    right_unit: usize,
-    right_step: usize,
+    right: Operand,
     /// Replaces the length of every run.
     len: Option<usize>,
     bias: Option<*const f32>,
+    /// Those that are cheap are applied in the registers. A slope's `activations` lie as `out` does.
+    finish: Finish,
+    activations: *const f32,
+    columns: usize,
+    out: *mut f32,
+    pitch: usize,
 }
 
-impl Sum {
-    /// Fills `height` rows of `columns`, a whole number of vectors, with the largest tiles that fit the registers.
+/// One piece of a sum. It is made only by [`run`], whose conditions keep its addresses in bounds.
+struct Multiply<'a> {
+    sum: Sum,
+    piece: &'a Piece,
+    runs: &'a [Run],
+}
+
+impl WithSimd for Multiply<'_> {
+    type Output = ();
+
+    /// Takes whole vectors of columns, with the largest tiles that fit the registers.
     #[inline(always)]
-    unsafe fn block<S: Simd>(&self, simd: S, runs: &[Run], height: usize, columns: usize, out: *mut f32) {
-        let mut column = 0;
-        while column < columns {
-            // SAFETY: the caller's promise; a strip is chosen only if it fits.
-            column += unsafe {
-                match (columns - column) / S::F32_LANES {
-                    4.. if S::REGISTER_COUNT >= 32 => self.strip::<S, 6, 4>(simd, runs, height, columns, column, out),
-                    2.. if S::REGISTER_COUNT >= 32 => self.strip::<S, 8, 2>(simd, runs, height, columns, column, out),
-                    2.. => self.strip::<S, 6, 2>(simd, runs, height, columns, column, out),
-                    _ => self.strip::<S, 8, 1>(simd, runs, height, columns, column, out),
-                }
+    fn with_simd<S: Simd>(self, simd: S) {
+        let (mut done, vectors) = (0, self.sum.columns.div_ceil(S::F32_LANES));
+        while done < vectors {
+            let column = done * S::F32_LANES;
+            done += match vectors - done {
+                4.. if S::REGISTER_COUNT >= 32 => self.strip::<S, 6, 4>(simd, column),
+                2.. if S::REGISTER_COUNT >= 32 => self.strip::<S, 8, 2>(simd, column),
+                2.. => self.strip::<S, 6, 2>(simd, column),
+                _ => self.strip::<S, 8, 1>(simd, column),
             };
         }
     }
+}
 
-    /// Fills `N` vectors of every row, and returns their width.
+impl Multiply<'_> {
+    /// Fills `N` vectors of every row, and returns `N`.
     #[inline(always)]
-    unsafe fn strip<S: Simd, const M: usize, const N: usize>(
-        &self,
-        simd: S,
-        runs: &[Run],
-        height: usize,
-        columns: usize,
-        column: usize,
-        out: *mut f32,
-    ) -> usize {
-        let mut row = 0;
+    fn strip<S: Simd, const M: usize, const N: usize>(&self, simd: S, column: usize) -> usize {
+        let (mut row, height) = (0, self.piece.rows.len());
         while row < height {
-            // SAFETY: the caller's promise; a tile is chosen only if it fits.
+            // SAFETY: the conditions of `run`; a tile is chosen only if it fits.
             row += unsafe {
-                let out = out.add(row * columns + column);
                 match height - row {
-                    left if left >= M => self.tile::<S, M, N>(simd, runs, [row, column], columns, out),
-                    4.. => self.tile::<S, 4, N>(simd, runs, [row, column], columns, out),
-                    2.. => self.tile::<S, 2, N>(simd, runs, [row, column], columns, out),
-                    _ => self.tile::<S, 1, N>(simd, runs, [row, column], columns, out),
+                    // Two tiles of four keep more sums going than one of six and one of two.
+                    8 if M == 6 => self.tile::<S, 4, N>(simd, row, column),
+                    left if left >= M => self.tile::<S, M, N>(simd, row, column),
+                    4.. => self.tile::<S, 4, N>(simd, row, column),
+                    2.. => self.tile::<S, 2, N>(simd, row, column),
+                    _ => self.tile::<S, 1, N>(simd, row, column),
                 }
             };
         }
-        N * S::F32_LANES
+        N
     }
 
     /// Fills `M` rows of `N` vectors, and returns `M`. Each entry sums its terms in order, whatever the tile.
     #[inline(always)]
-    unsafe fn tile<S: Simd, const M: usize, const N: usize>(
-        &self,
-        simd: S,
-        runs: &[Run],
-        [row, column]: [usize; 2],
-        columns: usize,
-        out: *mut f32,
-    ) -> usize {
+    #[expect(clippy::needless_range_loop, reason = "counted loops are sure to be unrolled into registers")]
+    unsafe fn tile<S: Simd, const M: usize, const N: usize>(&self, simd: S, row: usize, column: usize) -> usize {
+        let (Sum { left, across, right, len, bias, out, pitch, .. }, piece) = (self.sum, self.piece);
         // SAFETY: the caller's promise.
         unsafe {
-            let mut sums = [[simd.splat_f32s(0.0); N]; M];
-            if let Some(bias) = self.bias {
-                for (i, sums) in sums.iter_mut().enumerate() {
-                    *sums = [simd.splat_f32s(*bias.add(row + i)); N];
+            let (corner, row) = ((piece.rows.start + row) * pitch + column, piece.skipped + row);
+            let (out, zero) = (out.add(corner), simd.splat_f32s(0.0));
+            let mut sums = [[zero; N]; M];
+            if !piece.first {
+                for i in 0..M {
+                    sums[i] = out.add(i * pitch).cast::<[S::f32s; N]>().read_unaligned();
+                }
+            } else if let Some(bias) = bias {
+                for i in 0..M {
+                    sums[i] = [simd.splat_f32s(*bias.add(row + i)); N];
                 }
             }
-            for run in runs {
-                let mut left = self.left.add(run.left * self.left_unit + row * self.across);
-                let mut right = self.right.add(run.right * self.right_unit + column);
-                for _ in 0..self.len.unwrap_or(run.len) {
-                    let vectors = right.cast::<[S::f32s; N]>().read_unaligned();
-                    for (i, sums) in sums.iter_mut().enumerate() {
-                        let factor = simd.splat_f32s(*left.add(i * self.across));
+            for run in self.runs {
+                let mut factors = left.start.add(run.left * left.unit + row * across);
+                let mut vectors = right.start.add(run.right * right.unit + column);
+                for _ in 0..len.unwrap_or(run.len) {
+                    let loaded = vectors.cast::<[S::f32s; N]>().read_unaligned();
+                    for i in 0..M {
+                        let factor = simd.splat_f32s(*factors.add(i * across));
                         for j in 0..N {
-                            sums[j] = simd.mul_add_e_f32s(factor, vectors[j], sums[j]);
+                            sums[i][j] = simd.mul_add_e_f32s(factor, loaded[j], sums[i][j]);
                         }
                     }
-                    (left, right) = (left.wrapping_add(self.along), right.wrapping_add(self.right_step));
+                    (factors, vectors) = (factors.wrapping_add(left.step), vectors.wrapping_add(right.step));
                 }
             }
-            for (i, sums) in sums.into_iter().enumerate() {
-                out.add(i * columns).cast::<[S::f32s; N]>().write_unaligned(sums);
+            macro_rules! store {
+                (|$sum:ident $(, $y:ident)?| $value:expr) => {
+                    for i in 0..M {
+                        for j in 0..N {
+                            let ($sum, at) = (sums[i][j], i * pitch + j * S::F32_LANES);
+                            $(let $y = self.sum.activations.add(corner + at).cast::<S::f32s>().read_unaligned();)?
+                            out.add(at).cast::<S::f32s>().write_unaligned($value);
+                        }
+                    }
+                };
+            }
+            match if piece.last { self.sum.finish } else { Finish::Nothing } {
+                Finish::Apply(Unary::Relu) => store!(|x| simd.select_f32s(simd.less_than_f32s(x, zero), zero, x)),
+                Finish::Slope(Binary::Gate) => store!(|x, y| simd.select_f32s(simd.less_than_f32s(zero, y), x, zero)),
+                Finish::Slope(Binary::TanhSlope) => {
+                    store!(|x, y| simd.mul_f32s(x, simd.mul_add_f32s(y, simd.neg_f32s(y), simd.splat_f32s(1.0))))
+                }
+                _ => store!(|x| x),
             }
         }
         M

@@ -1,5 +1,7 @@
 //! The steps that move along an axis: reductions, joins and recurrences.
 
+use std::ops::Range;
+
 use super::LANES;
 use super::frame::Frame;
 use crate::compile::BufferId;
@@ -41,6 +43,23 @@ pub(super) unsafe fn run(frame: &Frame, op: &Op, args: &[BufferId], out: BufferI
     }
 }
 
+/// Fills a part of what comes of laying unbatched values end to end.
+///
+/// # Safety
+/// The conditions of [`Frame`], and no other thread may have this part.
+pub(super) unsafe fn join(frame: &Frame, args: &[BufferId], out: BufferId, part: Range<usize>) {
+    let mut start = 0;
+    for &arg in args {
+        // SAFETY: the caller's promise.
+        unsafe {
+            let source = frame.read(arg);
+            let [from, to] = [part.start, part.end].map(|at| at.clamp(start, start + source.len()));
+            frame.start(out).offset(from).write(to - from).copy_from_slice(&source[from - start..to - start]);
+            start += source.len();
+        }
+    }
+}
+
 #[inline(always)]
 fn reduce(fold: Fold, axis: Axis, x: &[f32], out: &mut [f32]) {
     for (block, out) in x.chunks_exact(axis.len * axis.inner).zip(out.chunks_exact_mut(axis.inner)) {
@@ -65,7 +84,7 @@ pub(super) fn fold_into(fold: Fold, into: &mut [f32], values: &[f32]) {
 }
 
 #[inline(always)]
-fn fold_all(fold: Fold, values: &[f32]) -> f32 {
+pub(super) fn fold_all(fold: Fold, values: &[f32]) -> f32 {
     let (vectors, rest) = values.as_chunks::<LANES>();
     let mut lanes = [fold.neutral(); LANES];
     for vector in vectors {

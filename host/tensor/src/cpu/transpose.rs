@@ -2,10 +2,11 @@
 
 use pulp::Simd;
 
-/// Writes `target[column * rows + row] = source[row * columns + column]`. Both counts are multiples of 8.
+/// Writes `target[column * pitch + row] = source[row * columns + column]`. Rows and columns come in multiples of 8.
 #[inline(always)]
-pub(super) fn transpose<S: Simd>(_: S, source: &[f32], target: &mut [f32], rows: usize, columns: usize) {
-    assert!(source.len() == rows * columns && target.len() == source.len() && (rows | columns).is_multiple_of(8));
+pub(super) fn transpose<S: Simd>(_: S, source: &[f32], columns: usize, target: &mut [f32], pitch: usize) {
+    let rows = source.len() / columns;
+    assert!(rows <= pitch && target.len() == columns * pitch && (rows | columns).is_multiple_of(8));
     #[cfg(target_arch = "x86_64")]
     if S::F32_LANES >= 8 {
         for row in (0..rows).step_by(8) {
@@ -15,8 +16,8 @@ pub(super) fn transpose<S: Simd>(_: S, source: &[f32], target: &mut [f32], rows:
                     block(
                         source.as_ptr().add(row * columns + column),
                         columns,
-                        target.as_mut_ptr().add(column * rows + row),
-                        rows,
+                        target.as_mut_ptr().add(column * pitch + row),
+                        pitch,
                     )
                 };
             }
@@ -24,7 +25,7 @@ pub(super) fn transpose<S: Simd>(_: S, source: &[f32], target: &mut [f32], rows:
         return;
     }
     for (row, values) in source.chunks_exact(columns).enumerate() {
-        target[row..].iter_mut().step_by(rows).zip(values).for_each(|(target, value)| *target = *value);
+        target[row..].iter_mut().step_by(pitch).zip(values).for_each(|(target, value)| *target = *value);
     }
 }
 

@@ -3,7 +3,10 @@
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use super::Budget;
+use parking_lot::Mutex;
+use wgpu::Features;
+
+use super::{Budget, GpuCounts, Tiles};
 use crate::error::{Error, Result};
 
 /// Offsets into a page are 32 bits, and count words.
@@ -22,6 +25,8 @@ pub struct AdapterInfo {
     pub hardware: bool,
     /// Its maker's PCI number, and its place on the bus, such as `0000:3b:00.0`, if that is known.
     pub pci: (u32, String),
+    /// The kernels that it can run.
+    pub variants: Variants,
 }
 
 /// The sizes past which work is split, or refused.
@@ -37,6 +42,49 @@ pub struct GpuLimits {
     pub iterations: usize,
 }
 
+/// The kernels that need more than portable WGSL.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Variants {
+    /// Sums meet in subgroups.
+    pub subgroups: bool,
+    /// The operands of large products are rounded to f16. Their sums, and all that is stored, stay f32.
+    pub half: bool,
+    /// With `half`, those products use the matrix units: the side of their matrices, and the size of a subgroup.
+    pub cooperative: Option<[usize; 2]>,
+}
+
+impl Variants {
+    fn of(adapter: &wgpu::Adapter) -> Self {
+        use wgpu::CooperativeScalarType::{F16, F32};
+        let (features, info, units) = (adapter.features(), adapter.get_info(), adapter.cooperative_matrix_properties());
+        let (subgroups, half) = (features.contains(Features::SUBGROUP), features.contains(Features::SHADER_F16));
+        // The kernel counts on four subgroups, with a thread for each of its tile's columns.
+        let fits = |&side: &u32| {
+            let is_wanted = |unit: &wgpu::CooperativeMatrixProperties| {
+                ([unit.m_size, unit.n_size, unit.k_size], unit.ab_type, unit.cr_type) == ([side; 3], F16, F32)
+            };
+            info.subgroup_min_size == info.subgroup_max_size
+                && (side..=64).contains(&info.subgroup_min_size)
+                && units.iter().any(is_wanted)
+        };
+        let usable = subgroups && half && features.contains(Features::EXPERIMENTAL_COOPERATIVE_MATRIX);
+        let side = [16, 8].into_iter().find(fits).filter(|_| usable);
+        Self { subgroups, half, cooperative: side.map(|side| [side as usize, info.subgroup_min_size as usize]) }
+    }
+
+    fn features(self) -> Features {
+        let needs = [
+            (self.subgroups, Features::SUBGROUP),
+            (self.half, Features::SHADER_F16),
+            (self.cooperative.is_some(), Features::EXPERIMENTAL_COOPERATIVE_MATRIX),
+        ];
+        needs
+            .into_iter()
+            .filter_map(|(needed, feature)| needed.then_some(feature))
+            .fold(Features::empty(), Features::union)
+    }
+}
+
 /// An open device.
 pub struct Gpu {
     /// The adapter that it is on.
@@ -45,6 +93,11 @@ pub struct Gpu {
     pub limits: GpuLimits,
     /// What its buffers are charged to. At first there is no bound.
     pub budget: Arc<Budget>,
+    /// The kernels that it uses. Any can be switched off.
+    pub variants: Variants,
+    /// How its tiles are chosen.
+    pub tiles: Tiles,
+    counts: Mutex<GpuCounts>,
     pub(super) device: wgpu::Device,
     pub(super) queue: wgpu::Queue,
     fault: Arc<OnceLock<String>>,
@@ -73,6 +126,7 @@ fn describe(adapter: &wgpu::Adapter) -> AdapterInfo {
     AdapterInfo {
         name: info.name,
         driver,
+        variants: Variants::of(adapter),
         pci: (info.vendor, info.device_pci_bus_id),
         hardware: info.device_type != wgpu::DeviceType::Cpu,
     }
@@ -81,6 +135,11 @@ fn describe(adapter: &wgpu::Adapter) -> AdapterInfo {
 impl Gpu {
     /// Opens a device on the adapter with this number.
     pub fn open(index: usize) -> Result<Self> {
+        Self::open_with(index, false)
+    }
+
+    /// Likewise, with [`Variants::half`] as given.
+    pub fn open_with(index: usize, half: bool) -> Result<Self> {
         let adapters = enumerate();
         let adapter = adapters.get(index).ok_or_else(|| match adapters.len() {
             0 => Error::Device("no GPU adapter was found".into()),
@@ -95,7 +154,17 @@ impl Gpu {
             // Mesa's software driver silently leaves a shader's loops after 65,535 iterations.
             iterations: 60_000,
         };
+        if half && !info.variants.half {
+            return Err(Error::Device(format!("{} cannot compute in f16", info.name)));
+        }
+        let variants = Variants { half, cooperative: info.variants.cooperative.filter(|_| half), ..info.variants };
         let request = wgpu::DeviceDescriptor {
+            required_features: variants.features(),
+            experimental_features: match variants.cooperative {
+                // SAFETY: wgpu may not yet catch every misuse of these. Only `tile_cooperative.wgsl` uses them, within arrays of fixed size.
+                Some(_) => unsafe { wgpu::ExperimentalFeatures::enabled() },
+                None => wgpu::ExperimentalFeatures::disabled(),
+            },
             required_limits: offered,
             memory_hints: wgpu::MemoryHints::MemoryUsage,
             ..Default::default()
@@ -108,7 +177,28 @@ impl Gpu {
         device.set_device_lost_callback(move |_, reason| {
             _ = on_loss.set(format!("the device was lost: {reason}").trim_end_matches([':', ' ']).into());
         });
-        Ok(Self { info, limits, budget: Budget::new(usize::MAX), device, queue, fault })
+        let (budget, tiles, counts) = (Budget::new(usize::MAX), Tiles::Tuned(None), Mutex::default());
+        Ok(Self { info, limits, budget, variants, tiles, counts, device, queue, fault })
+    }
+
+    /// What it has been asked to do so far.
+    pub fn counts(&self) -> GpuCounts {
+        *self.counts.lock()
+    }
+
+    pub(super) fn count(&self, add: impl FnOnce(&mut GpuCounts)) {
+        add(&mut self.counts.lock());
+    }
+
+    pub(super) fn encoder(&self) -> wgpu::CommandEncoder {
+        self.device.create_command_encoder(&Default::default())
+    }
+
+    /// Hands over the buffers whose submits are done.
+    pub(super) fn poll(&self) -> Result<()> {
+        let polled = self.device.poll(wgpu::PollType::Poll);
+        self.check()?;
+        polled.map(drop).map_err(|error| self.error(error))
     }
 
     /// Loses the device, as a driver's reset would.
@@ -118,8 +208,9 @@ impl Gpu {
     }
 
     /// Submits some commands, after all that has been written to the queue.
-    pub(super) fn submit(&self, commands: Option<wgpu::CommandBuffer>) -> Result<wgpu::SubmissionIndex> {
-        let index = self.queue.submit(commands);
+    pub(super) fn submit(&self, commands: wgpu::CommandBuffer) -> Result<wgpu::SubmissionIndex> {
+        self.count(|counts| counts.submits += 1);
+        let index = self.queue.submit([commands]);
         self.check()?;
         index.ok_or_else(|| self.error("the device refused a submit"))
     }

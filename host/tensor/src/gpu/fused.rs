@@ -30,12 +30,9 @@ pub(super) fn launch(launcher: &Launcher, kernel: &Kernel) -> Launch {
         ("width", domain.width),
         ("rows", rows),
     ];
-    Launch {
-        source: fill(include_str!("../../../../shaders/fused.wgsl"), &numbers, &[("body", &body)]),
-        arguments: writer.arguments,
-        workgroups: (domain.width * rows).div_ceil(64),
-        work: domain.width * rows * kernel.lines.len(),
-    }
+    let (source, threads) =
+        (fill(include_str!("../../../../shaders/fused.wgsl"), &numbers, &[("body", &body)]), domain.width * rows);
+    Launch::new(source, writer.arguments, threads.div_ceil(64), threads * kernel.lines.len())
 }
 
 struct Writer<'a> {
@@ -67,10 +64,8 @@ impl Writer<'_> {
                 let (dtype, word, _) = self.cell(column, feature);
                 return format!("{word} = {}(v{x})", if dtype == Dtype::F32 { "bitcast<u32>" } else { "to_integer" });
             }
-            Instr::Unary(function, x) => unary(function).replace('X', &format!("v{x}")),
-            Instr::Binary(function, a, b) => {
-                binary(function).replace('A', &format!("v{a}")).replace('B', &format!("v{b}"))
-            }
+            Instr::Unary(function, x) => unary(function, &format!("v{x}")),
+            Instr::Binary(function, a, b) => binary(function, &format!("v{a}"), &format!("v{b}")),
             Instr::Select(condition, a, b) => format!("select(v{b}, v{a}, v{condition} != 0.0)"),
         };
         format!("let v{number} = {value}")
@@ -124,7 +119,7 @@ fn index(feature: &Index) -> String {
     }
 }
 
-fn unary(function: Unary) -> &'static str {
+pub(super) fn unary(function: Unary, x: &str) -> String {
     match function {
         Unary::Copy => "X",
         Unary::Neg => "-X",
@@ -141,9 +136,10 @@ fn unary(function: Unary) -> &'static str {
         Unary::Floor => "floor(X)",
         Unary::Finite => "f32(is_finite(X))",
     }
+    .replace('X', x)
 }
 
-fn binary(function: Binary) -> &'static str {
+pub(super) fn binary(function: Binary, a: &str, b: &str) -> String {
     match function {
         Binary::Add => "A + B",
         Binary::Sub => "A - B",
@@ -157,4 +153,6 @@ fn binary(function: Binary) -> &'static str {
         Binary::Gate => "select(0.0, A, B > 0.0)",
         Binary::TanhSlope => "A * (1.0 - B * B)",
     }
+    .replace('A', a)
+    .replace('B', b)
 }

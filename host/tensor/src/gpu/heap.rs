@@ -1,22 +1,32 @@
 //! Places the state, the table and every plan's buffers in pages of device memory.
 
 use super::adapter::GpuLimits;
-use super::launch::Matrices;
+use super::product::Matrices;
+use super::reduce::MAX_PARTS;
 use crate::compile::{Arena, Place, Plan, Step};
 use crate::error::{Result, within};
 use crate::graph::Graph;
-use crate::op::{Op, Product};
+use crate::op::Op;
 use crate::table::Table;
 
 const ALIGNMENT: usize = 16;
+/// The words of weights' gradients in parts that may wait to be added together.
+const WAITING_PARTS: usize = 4 << 20;
 
 pub(super) struct Heap {
     /// The words in each page.
     pub pages: Vec<usize>,
     pub state: Place,
     pub columns: Vec<Place>,
-    /// For each plan: its buffers, and room for a weight's gradient in parts. Plans take turns, so theirs overlap.
-    pub plans: Vec<(Vec<Place>, Place)>,
+    /// Plans take turns, so their memory overlaps.
+    pub plans: Vec<Working>,
+}
+
+pub(super) struct Working {
+    /// For each buffer.
+    pub places: Vec<Place>,
+    /// Room for sums that are made in parts, and its length.
+    pub parts: (Place, usize),
 }
 
 impl Heap {
@@ -42,15 +52,15 @@ impl Heap {
                 })?;
             }
             let mut arena = lasting.clone();
-            let parts =
-                arena.take(fits(parts_len(plan, limits), &|| format!("a weight's gradient in `{}`", plan.name))?);
-            let in_state = |offset: usize| Place { offset: state.offset + offset, ..state };
+            let room = fits(parts_len(plan, limits, page_len), &|| format!("a weight's gradient in `{}`", plan.name))?;
+            let parts = (arena.take(room), room);
+            let in_state = |offset| state.after(offset);
             let mut places: Vec<_> =
                 plan.buffers.iter().map(|buffer| buffer.state.map(in_state).unwrap_or_default()).collect();
             arena.place(plan, |id| plan.buffers[id].state.is_none().then(|| len(id)), &mut places);
             heap.pages.resize(heap.pages.len().max(arena.used.len()), 0);
             heap.pages.iter_mut().zip(&arena.used).for_each(|(page, &used)| *page = used.max(*page));
-            heap.plans.push((places, parts));
+            heap.plans.push(Working { places, parts });
             let memory = || format!("on this GPU, the memory of `{}`", plan.name);
             within(arena.used.len(), limits.pages, || {
                 format!("{}, in bindings of {} bytes,", memory(), limits.page_bytes)
@@ -61,12 +71,15 @@ impl Heap {
     }
 }
 
-fn parts_len(plan: &Plan, limits: GpuLimits) -> usize {
-    let of_step = |step: &Step| match step {
-        Step::Single { op: Op::Product(Product::Weight, window), args, .. } => {
-            Matrices::new(Product::Weight, *window, plan.size.rows(plan.buffers[args[0]].lead), limits).parts_len()
+fn parts_len(plan: &Plan, limits: GpuLimits, page_len: usize) -> usize {
+    let of_step = |step: &Step| match *step {
+        Step::Single { op: Op::Product(product, window, finish), ref args, .. } => {
+            let rows = plan.size.rows(plan.buffers[args[0]].lead);
+            Matrices::new(product, window, finish, rows, limits).parts().map_or(0, |parts| parts.width())
         }
+        Step::Single { op: Op::Reduce(..), .. } => MAX_PARTS,
         _ => 0,
     };
-    plan.steps().map(of_step).max().unwrap_or(0)
+    let lens = || plan.steps().map(of_step);
+    lens().fold(0, usize::saturating_add).min(WAITING_PARTS.min(page_len)).max(lens().max().unwrap_or(0))
 }

@@ -2,30 +2,37 @@
 
 use std::collections::BTreeMap;
 
-use super::adapter::GpuLimits;
-use super::fused;
+use super::product::Matrices;
+use super::reduce::{self, Reduction};
+use super::{Gpu, fused};
 use crate::compile::{BufferId, Phase, Place, Plan, Segment, Step};
 use crate::error::{Result, within};
-use crate::op::{Axis, Fold, Op, Product, Window};
+use crate::op::{Axis, Fold, Op};
 use crate::table::Dtype;
 
 /// The words of `arguments` in `prelude.wgsl`.
 pub(super) const ARGUMENT_WORDS: usize = 256;
 const SEGMENTS_AT_ONCE: usize = (ARGUMENT_WORDS - 1) / 6;
-/// `DEPTH` in `product.wgsl`.
-const DEPTH: usize = 16;
-/// A bound on the loop iterations that `product.wgsl` spends on one `DEPTH` of its sum.
-const ITERATIONS_PER_DEPTH: usize = 56;
-/// About how many workgroups a weight's gradient is split into, to occupy a large device.
-const WEIGHT_WORKGROUPS: usize = 256;
 
 /// One dispatch.
 pub(super) struct Launch {
-    pub source: String,
+    /// Any one of these does the job, and all give the same bits.
+    pub shaders: Vec<Shader>,
     pub arguments: Vec<usize>,
-    pub workgroups: usize,
     /// Roughly, its arithmetic operations.
     pub work: usize,
+}
+
+#[derive(PartialEq)]
+pub(super) struct Shader {
+    pub source: String,
+    pub workgroups: usize,
+}
+
+impl Launch {
+    pub fn new(source: String, arguments: Vec<usize>, workgroups: usize, work: usize) -> Self {
+        Self { shaders: vec![Shader { source, workgroups }], arguments, work }
+    }
 }
 
 /// Replaces each `$name` of a template.
@@ -43,84 +50,27 @@ pub(super) fn fill(template: &str, numbers: &[(&str, usize)], texts: &[(&str, &s
     filled
 }
 
-fn page(place: Place) -> String {
+pub(super) fn page(place: Place) -> String {
     format!("page{}", place.page)
-}
-
-/// How a product maps onto `product.wgsl`.
-pub(super) struct Matrices {
-    m: usize,
-    n: usize,
-    k: usize,
-    blocks: usize,
-    /// The threads of a workgroup, down and across.
-    threads: [usize; 2],
-}
-
-impl Matrices {
-    pub fn new(product: Product, window: Window, rows: usize, limits: GpuLimits) -> Self {
-        let Window { inputs, outputs, kernel, stride, .. } = window;
-        let (m, n, k, blocks) = match product {
-            Product::Forward => (outputs, rows, window.taps() * inputs, window.result_pixels()),
-            Product::Input => (
-                inputs,
-                rows,
-                kernel[0].div_ceil(stride[0]) * kernel[1].div_ceil(stride[1]) * outputs,
-                window.image_pixels(),
-            ),
-            Product::Weight => (window.taps() * inputs, outputs, window.result_pixels() * rows, 1),
-        };
-        let threads = [m, n].map(|size| size.div_ceil(4).next_power_of_two().min(16));
-        let mut matrices = Self { m, n, k, blocks, threads };
-        if product == Product::Weight {
-            let parts = (WEIGHT_WORKGROUPS / matrices.workgroups()).max(1);
-            matrices.k = k.div_ceil(parts).max(8 * DEPTH).next_multiple_of(DEPTH).min(longest_sum(limits)).min(k);
-            matrices.blocks = k.div_ceil(matrices.k);
-        }
-        matrices
-    }
-
-    /// The values of a weight's gradient in parts, before they are added; 0 if it is not split.
-    pub fn parts_len(&self) -> usize {
-        if self.blocks > 1 { self.blocks * self.m * self.n } else { 0 }
-    }
-
-    fn workgroups(&self) -> usize {
-        self.blocks * self.m.div_ceil(4 * self.threads[0]) * self.n.div_ceil(4 * self.threads[1])
-    }
-}
-
-fn longest_sum(limits: GpuLimits) -> usize {
-    (limits.iterations / ITERATIONS_PER_DEPTH).max(1) * DEPTH
 }
 
 /// A plan, and where everything that it touches lies.
 pub(super) struct Launcher<'a> {
     pub plan: &'a Plan,
-    pub limits: GpuLimits,
+    pub gpu: &'a Gpu,
     pub places: &'a [Place],
     pub columns: &'a [Place],
     pub formats: &'a [(Dtype, usize)],
     pub table_batch: usize,
     pub state: Place,
-    /// Room for the parts of any one weight's gradient.
-    pub parts: Place,
+    /// Room for sums that are made in parts, and its length.
+    pub parts: (Place, usize),
 }
 
 impl Launcher<'_> {
     /// Those of each phase, and last those of the assignments.
     pub fn launches(&self) -> Result<Vec<Vec<Launch>>> {
-        let of_phase = |phase: &Phase| {
-            let mut launches = Vec::new();
-            for step in &phase.steps {
-                match step {
-                    Step::Fused(kernel) => launches.push(fused::launch(self, kernel)),
-                    Step::Single { op, args, out } => launches.extend(self.single(op, args, *out)?),
-                }
-            }
-            Ok(launches)
-        };
-        let mut launches = self.plan.phases.iter().map(of_phase).collect::<Result<Vec<_>>>()?;
+        let mut launches = self.plan.phases.iter().map(|phase| self.phase(phase)).collect::<Result<Vec<_>>>()?;
         let commits = self.plan.commits.iter().map(|&(source, target_start)| Segment {
             source,
             source_stride: 0,
@@ -132,61 +82,73 @@ impl Launcher<'_> {
         launches.push(self.copy(commits, self.state));
         for launch in launches.iter().flatten() {
             within(launch.arguments.len(), ARGUMENT_WORDS, || self.subject("the number of one kernel's operands"))?;
-            within(launch.workgroups, self.limits.workgroups.pow(2), || {
+            let workgroups = launch.shaders.iter().map(|shader| shader.workgroups).max().unwrap_or(0);
+            within(workgroups, self.gpu.limits.workgroups.pow(2), || {
                 self.subject("the number of one kernel's workgroups")
             })?;
         }
         Ok(launches)
     }
 
-    fn subject(&self, what: &str) -> String {
+    pub fn subject(&self, what: &str) -> String {
         format!("on this GPU, {what} in `{}`", self.plan.name)
     }
 
-    fn single(&self, op: &Op, args: &[BufferId], out: BufferId) -> Result<Vec<Launch>> {
-        let (size, operand) = (self.plan.size, self.plan.buffers[args[0]]);
-        let (rows, source, target) = (size.rows(operand.lead), self.places[args[0]], self.places[out]);
-        Ok(match *op {
-            Op::Reduce(fold, axis) => {
-                vec![self.reduce(fold, Axis { inner: axis.inner * rows, ..axis }, source, target)?]
+    /// Reductions over the batch wait for the phase's end if they can, and go in one dispatch.
+    fn phase(&self, phase: &Phase) -> Result<Vec<Launch>> {
+        let (mut launches, mut waiting, mut parts_used) = (Vec::new(), Vec::new(), 0);
+        for (index, step) in phase.steps.iter().enumerate() {
+            let (op, args, out) = match step {
+                Step::Fused(kernel) => {
+                    launches.push(fused::launch(self, kernel));
+                    continue;
+                }
+                Step::Single { op, args, out } => (op, args, *out),
+            };
+            let (size, operand) = (self.plan.size, self.plan.buffers[args[0]]);
+            let (rows, source, target) = (size.rows(operand.lead), self.places[args[0]], self.places[out]);
+            match *op {
+                Op::Reduce(fold, axis) => {
+                    let whole = Reduction { fold, axis: Axis { inner: axis.inner * rows, ..axis }, source, target };
+                    for stage in if phase.batched { vec![vec![whole]] } else { whole.in_stages(self.parts.0) } {
+                        launches.extend(reduce::launches(self, stage)?);
+                    }
+                }
+                Op::Total(fold) => {
+                    let total =
+                        Reduction { fold, axis: Axis { outer: operand.width, len: rows, inner: 1 }, source, target };
+                    if phase.steps[index..].iter().all(Step::is_plain_total) {
+                        waiting.push(total);
+                    } else {
+                        launches.extend(reduce::launches(self, vec![total])?);
+                    }
+                }
+                Op::Concat { .. } | Op::Stack => {
+                    launches.extend(
+                        self.copy(self.plan.segments(op, args, out, size.batch, |lead| size.rows(lead)), target),
+                    );
+                }
+                Op::Recur { reverse } | Op::Shift { reverse } => launches.extend(self.recur(reverse, args, target)),
+                Op::Product(product, window, finish) => {
+                    let matrices = Matrices::new(product, window, finish, rows, self.gpu.limits);
+                    let Some(axis) = matrices.parts() else {
+                        launches.push(matrices.launch(self, args, target)?);
+                        continue;
+                    };
+                    if parts_used + axis.width() > self.parts.1 {
+                        launches.extend(reduce::launches(self, std::mem::take(&mut waiting))?);
+                        parts_used = 0;
+                    }
+                    let source = self.parts.0.after(parts_used);
+                    launches.push(matrices.launch(self, args, source)?);
+                    waiting.push(Reduction { fold: Fold::Sum, axis, source, target });
+                    parts_used += axis.width();
+                }
+                _ => unreachable!("other operations are fused"),
             }
-            Op::Total(fold) => {
-                vec![self.reduce(fold, Axis { outer: operand.width, len: rows, inner: 1 }, source, target)?]
-            }
-            Op::Concat { .. } | Op::Stack => {
-                self.copy(self.plan.segments(op, args, out, size.batch, |lead| size.rows(lead)), target)
-            }
-            Op::Recur { reverse } | Op::Shift { reverse } => self.recur(reverse, args, target),
-            Op::Product(product, window) => self.product(product, window, rows, args, target)?,
-            _ => unreachable!("other operations are fused"),
-        })
-    }
-
-    fn reduce(&self, fold: Fold, axis: Axis, source: Place, target: Place) -> Result<Launch> {
-        const GROUP: usize = 256;
-        let (results, longest) = (axis.outer * axis.inner, self.limits.iterations.saturating_sub(16).max(1));
-        within(axis.len, longest * GROUP, || self.subject("the length of a reduction"))?;
-        // Threads share a result when its values lie side by side, or when there are too many for one loop.
-        let wanted = if axis.inner == 1 { axis.len / 16 } else { 1 };
-        let team = wanted.max(axis.len.div_ceil(longest)).next_power_of_two().min(GROUP);
-        let numbers = [
-            ("team", team),
-            ("len", axis.len),
-            ("inner", axis.inner),
-            ("results", results),
-            ("neutral", fold.neutral().to_bits() as usize),
-        ];
-        let texts = [
-            ("fold", if fold == Fold::Sum { "sum" } else { "greater" }),
-            ("source", &page(source)),
-            ("target", &page(target)),
-        ];
-        Ok(Launch {
-            source: fill(include_str!("../../../../shaders/reduce.wgsl"), &numbers, &texts),
-            arguments: vec![source.offset, target.offset],
-            workgroups: results.div_ceil(GROUP / team),
-            work: axis.width(),
-        })
+        }
+        launches.extend(reduce::launches(self, waiting)?);
+        Ok(launches)
     }
 
     fn copy(&self, segments: impl Iterator<Item = Segment>, target: Place) -> Vec<Launch> {
@@ -209,7 +171,7 @@ impl Launcher<'_> {
             }
             let pages = [("source", &*page(self.places[segments[0].source])), ("target", &page(target))];
             let source = fill(include_str!("../../../../shaders/copy.wgsl"), &[], &pages);
-            Launch { source, arguments, workgroups: values.div_ceil(64), work: values * segments.len() }
+            Launch::new(source, arguments, values.div_ceil(64), values * segments.len())
         };
         by_page.values().flat_map(|segments| segments.chunks(SEGMENTS_AT_ONCE)).map(launch).collect()
     }
@@ -228,72 +190,10 @@ impl Launcher<'_> {
         let numbers = [("width", width), ("time", size.time), ("batch", size.batch)];
         let source = fill(include_str!("../../../../shaders/recur.wgsl"), &numbers, &texts);
         let launch = |first: usize| {
-            let last = size.time.min(first + self.limits.iterations);
+            let last = size.time.min(first + self.gpu.limits.iterations);
             let (arguments, threads) = (vec![x.offset, decay.offset, target.offset, first, last], width * size.batch);
-            Launch {
-                source: source.clone(),
-                arguments,
-                workgroups: threads.div_ceil(64),
-                work: threads * (last - first),
-            }
+            Launch::new(source.clone(), arguments, threads.div_ceil(64), threads * (last - first))
         };
-        (0..size.time).step_by(self.limits.iterations).map(launch).collect()
-    }
-
-    fn product(
-        &self,
-        product: Product,
-        window: Window,
-        rows: usize,
-        args: &[BufferId],
-        out: Place,
-    ) -> Result<Vec<Launch>> {
-        let matrices = Matrices::new(product, window, rows, self.limits);
-        let Matrices { m, n, k, blocks, threads: [down, across] } = matrices;
-        within(k, longest_sum(self.limits), || self.subject("the number of a layer's inputs or outputs"))?;
-        let split = product == Product::Weight && blocks > 1;
-        let target = if split { self.parts } else { out };
-        let (first, second, bias) =
-            (self.places[args[0]], self.places[args[1]], args.get(2).map(|&bias| self.places[bias]));
-        let template = include_str!("../../../../shaders/product.wgsl").to_owned()
-            + match product {
-                Product::Forward => include_str!("../../../../shaders/product_forward.wgsl"),
-                Product::Input => include_str!("../../../../shaders/product_input.wgsl"),
-                Product::Weight => include_str!("../../../../shaders/product_weight.wgsl"),
-            };
-        let Window { inputs, outputs, .. } = window;
-        let numbers = [
-            ("m", m),
-            ("n", n),
-            ("k", k),
-            ("blocks", blocks),
-            ("down", down),
-            ("across", across),
-            ("inputs", inputs),
-            ("outputs", outputs),
-            ("rows", rows),
-        ];
-        let pair = |[a, b]: [usize; 2]| format!("{a}u, {b}u");
-        let texts = [
-            ("image", &*pair(window.image)),
-            ("result", &pair(window.result())),
-            ("kernel", &pair(window.kernel)),
-            ("stride", &pair(window.stride)),
-            ("padding", &pair(window.padding)),
-            ("first", &page(first)),
-            ("second", &page(second)),
-            ("target", &page(target)),
-            ("bias", &bias.map_or("0.0".into(), |bias| format!("bitcast<f32>({}[argument(3u) + m])", page(bias)))),
-        ];
-        let mut launches = vec![Launch {
-            source: fill(&template, &numbers, &texts),
-            arguments: vec![first.offset, second.offset, target.offset, bias.unwrap_or_default().offset],
-            workgroups: matrices.workgroups(),
-            work: 2 * blocks * m * n * k,
-        }];
-        if split {
-            launches.push(self.reduce(Fold::Sum, Axis { outer: 1, len: blocks, inner: m * n }, target, out)?);
-        }
-        Ok(launches)
+        (0..size.time).step_by(self.gpu.limits.iterations).map(launch).collect()
     }
 }

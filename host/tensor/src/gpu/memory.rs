@@ -50,7 +50,9 @@ impl Gpu {
         let (size, Budget { bytes: budget, used }) = (words * 4, &*self.budget);
         used.fetch_update(Relaxed, Relaxed, |used| Some(used + size).filter(|total| total <= budget))
             .map_err(|used| Error::OverBudget { needed: used + size, budget: *budget })?;
-        let request = wgpu::BufferDescriptor { label: None, size: size as u64, usage, mapped_at_creation: false };
+        let mapped_at_creation = usage.contains(wgpu::BufferUsages::MAP_WRITE);
+        let request = wgpu::BufferDescriptor { label: None, size: size as u64, usage, mapped_at_creation };
+        self.count(|counts| counts.objects += 1);
         let buffer = Buffer(self.device.create_buffer(&request), self.budget.clone());
         match self.fault() {
             Some(fault) => Err(self.error(format_args!("cannot allocate {size} bytes: {fault}"))),

@@ -5,92 +5,141 @@ use std::num::NonZeroU64;
 
 use super::adapter::Gpu;
 use super::heap::Heap;
-use super::launch::{ARGUMENT_WORDS, Launch, Launcher};
+use super::launch::{ARGUMENT_WORDS, Launch, Launcher, Shader};
 use super::memory::Buffer;
+use super::tuning;
 use crate::compile::Plan;
 use crate::error::Result;
 use crate::table::Table;
 
-/// Offsets into uniform buffers must be multiples of this on some devices.
-pub(super) const SLOT_BYTES: usize = 256;
-/// The most minibatches in one submit.
-pub(super) const MINIBATCH_SLOTS: usize = 256;
+/// Offsets into uniform buffers must be multiples of this many words on some devices.
+const ALIGNMENT: usize = 64;
+/// What a dispatch costs however small it is, in arithmetic operations.
+const DISPATCH_WORK: usize = 2_000_000;
 
 pub(super) struct Dispatch {
-    pub pipeline: wgpu::ComputePipeline,
+    pipeline: wgpu::ComputePipeline,
     /// The offset of its arguments.
-    pub arguments: u32,
-    pub workgroups: [u32; 2],
+    arguments: u32,
+    workgroups: [u32; 2],
     pub work: usize,
+}
+
+impl Dispatch {
+    pub fn record(&self, pass: &mut wgpu::ComputePass, bind_group: &wgpu::BindGroup) {
+        pass.set_pipeline(&self.pipeline);
+        pass.set_bind_group(0, bind_group, &[self.arguments]);
+        pass.dispatch_workgroups(self.workgroups[0], self.workgroups[1], 1);
+    }
 }
 
 pub(super) struct Pipelines {
     /// By plan, and then by phase.
     pub plans: Vec<Vec<Vec<Dispatch>>>,
     pub bind_group: wgpu::BindGroup,
-    pub minibatches: Buffer,
+    /// `minibatch` in `prelude.wgsl`.
+    pub minibatch: Buffer,
     _arguments: Buffer,
 }
 
 impl Pipelines {
+    /// The pages must be zeros, and stay so: tuning runs products on them.
     pub fn new(gpu: &Gpu, plans: &[Plan], table: &Table, heap: &Heap, pages: &[Buffer]) -> Result<Self> {
-        let (device, formats) = (&gpu.device, table.formats());
+        let (formats, mut launches) = (table.formats(), Vec::new());
+        for (plan, own) in plans.iter().zip(&heap.plans) {
+            let (columns, table_batch, state) = (&heap.columns, table.batch(), heap.state);
+            let (places, parts) = (&own.places, own.parts);
+            launches.push(
+                Launcher { plan, gpu, places, columns, formats: &formats, table_batch, state, parts }.launches()?,
+            );
+        }
+        let (mut words, mut offsets) = (Vec::<u32>::new(), Vec::new());
+        for launch in launches.iter().flatten().flatten() {
+            offsets.push(words.len() as u32 * 4);
+            words.extend(launch.arguments.iter().map(|&word| word as u32));
+            words.resize(words.len().next_multiple_of(ALIGNMENT), 0);
+        }
+        words.resize(words.len() + ARGUMENT_WORDS, 0);
+        let uniform = |words| gpu.buffer(words, wgpu::BufferUsages::UNIFORM | wgpu::BufferUsages::COPY_DST);
+        let (minibatch, arguments) = (uniform(ALIGNMENT)?, uniform(words.len())?);
+        gpu.queue.write_buffer(&arguments, 0, bytemuck::cast_slice(&words));
+
+        let mut compiler = Compiler::new(gpu, &minibatch, &arguments, pages);
+        let mut offsets = offsets.into_iter();
+        let mut of_phase = |phase: &Vec<Launch>| -> Result<Vec<_>> {
+            phase.iter().zip(&mut offsets).map(|(launch, offset)| compiler.fastest(launch, offset)).collect()
+        };
+        let plans = launches.iter().map(|phases| phases.iter().map(&mut of_phase).collect()).collect::<Result<_>>()?;
+        tracing::debug!(pipelines = compiler.compiled.len(), "compiled the shaders");
+        Ok(Self { plans, bind_group: compiler.bind_group, minibatch, _arguments: arguments })
+    }
+}
+
+struct Compiler<'a> {
+    gpu: &'a Gpu,
+    layout: wgpu::PipelineLayout,
+    bind_group: wgpu::BindGroup,
+    prelude: String,
+    compiled: HashMap<String, wgpu::ComputePipeline>,
+    /// The outcome of tuning, by the source of the first candidate.
+    chosen: HashMap<String, usize>,
+}
+
+impl<'a> Compiler<'a> {
+    fn new(gpu: &'a Gpu, minibatch: &Buffer, arguments: &Buffer, pages: &[Buffer]) -> Self {
+        let (device, variants) = (&gpu.device, gpu.variants);
         let bindings = bind_group_layout(device, pages.len());
         let layout = wgpu::PipelineLayoutDescriptor { bind_group_layouts: &[Some(&bindings)], ..Default::default() };
-        let layout = device.create_pipeline_layout(&layout);
-        let declare = |page: usize| {
-            format!("@group(0) @binding({}) var<storage, read_write> page{page}: array<u32>;\n", page + 2)
-        };
-        let prelude = include_str!("../../../../shaders/prelude.wgsl").to_owned()
-            + &(0..pages.len()).map(declare).collect::<String>();
-
-        let (mut compiled, mut arguments, mut dispatches) = (HashMap::new(), Vec::<u32>::new(), Vec::new());
-        for (plan, (places, parts)) in plans.iter().zip(&heap.plans) {
-            let (limits, table_batch) = (gpu.limits, table.batch());
-            let launcher = Launcher {
-                plan,
-                limits,
-                places,
-                columns: &heap.columns,
-                formats: &formats,
-                table_batch,
-                state: heap.state,
-                parts: *parts,
-            };
-            let mut dispatch = |launch: Launch| {
-                let pipeline = compiled
-                    .entry(launch.source)
-                    .or_insert_with_key(|source| compile(device, &layout, prelude.clone() + source));
-                let start = arguments.len();
-                arguments.extend(launch.arguments.iter().map(|&word| word as u32));
-                arguments.resize(arguments.len().next_multiple_of(SLOT_BYTES / 4), 0);
-                let lines = launch.workgroups.div_ceil(limits.workgroups);
-                let workgroups = [launch.workgroups.div_ceil(lines) as u32, lines as u32];
-                Dispatch { pipeline: pipeline.clone(), arguments: start as u32 * 4, workgroups, work: launch.work }
-            };
-            let phases = launcher.launches()?.into_iter();
-            dispatches.push(phases.map(|launches| launches.into_iter().map(&mut dispatch).collect()).collect());
-        }
-        tracing::debug!(pipelines = compiled.len(), "compiled the shaders");
-
-        arguments.resize(arguments.len() + ARGUMENT_WORDS, 0);
-        let uniform = |words| gpu.buffer(words, wgpu::BufferUsages::UNIFORM | wgpu::BufferUsages::COPY_DST);
-        let (words, minibatches) = (arguments, uniform(MINIBATCH_SLOTS * SLOT_BYTES / 4)?);
-        let arguments = uniform(words.len())?;
-        gpu.queue.write_buffer(&arguments, 0, bytemuck::cast_slice(&words));
-        let windows = [(&minibatches, SLOT_BYTES), (&arguments, ARGUMENT_WORDS * 4)].map(|(buffer, size)| {
-            wgpu::BindingResource::Buffer(wgpu::BufferBinding { buffer, offset: 0, size: NonZeroU64::new(size as u64) })
-        });
-        let resources = windows.into_iter().chain(pages.iter().map(|page| page.as_entire_binding()));
+        let window =
+            wgpu::BufferBinding { buffer: arguments, offset: 0, size: NonZeroU64::new(ARGUMENT_WORDS as u64 * 4) };
+        let uniforms = [minibatch.as_entire_binding(), wgpu::BindingResource::Buffer(window)];
+        let resources = uniforms.into_iter().chain(pages.iter().map(|page| page.as_entire_binding()));
         let entries: Vec<_> =
             resources.zip(0..).map(|(resource, binding)| wgpu::BindGroupEntry { binding, resource }).collect();
         let bind_group =
             device.create_bind_group(&wgpu::BindGroupDescriptor { label: None, layout: &bindings, entries: &entries });
-        Ok(Self { plans: dispatches, bind_group, minibatches, _arguments: arguments })
+        gpu.count(|counts| counts.objects += 1);
+
+        let mut prelude = String::from(match (variants.half, variants.cooperative) {
+            (false, _) => "",
+            (true, None) => "enable f16;\n",
+            (true, Some(_)) => "enable f16, wgpu_cooperative_matrix;\n",
+        });
+        prelude += include_str!("../../../../shaders/prelude.wgsl");
+        prelude.extend((0..pages.len()).map(|page| {
+            format!("@group(0) @binding({}) var<storage, read_write> page{page}: array<u32>;\n", page + 2)
+        }));
+        let (compiled, chosen) = Default::default();
+        Self { gpu, layout: device.create_pipeline_layout(&layout), bind_group, prelude, compiled, chosen }
+    }
+
+    fn fastest(&mut self, launch: &Launch, arguments: u32) -> Result<Dispatch> {
+        let (gpu, first) = (self.gpu, &launch.shaders[0].source);
+        let known = self.chosen.get(first).copied();
+        let run = |shader: &Shader, repeats| {
+            let (dispatch, mut encoder) = (self.dispatch(shader, arguments, 0), gpu.encoder());
+            let mut pass = encoder.begin_compute_pass(&Default::default());
+            (0..repeats).for_each(|_| dispatch.record(&mut pass, &self.bind_group));
+            drop(pass);
+            gpu.wait(gpu.submit(encoder.finish())?)
+        };
+        let index = known.map_or_else(|| tuning::fastest(gpu, &launch.shaders, run), Ok)?;
+        self.chosen.insert(first.clone(), index);
+        Ok(self.dispatch(&launch.shaders[index], arguments, launch.work + DISPATCH_WORK))
+    }
+
+    fn dispatch(&mut self, shader: &Shader, arguments: u32, work: usize) -> Dispatch {
+        let pipeline = self.compiled.entry(shader.source.clone()).or_insert_with_key(|source| {
+            self.gpu.count(|counts| counts.objects += 1);
+            compile(&self.gpu.device, &self.layout, self.prelude.clone() + source)
+        });
+        let lines = shader.workgroups.div_ceil(self.gpu.limits.workgroups);
+        let workgroups = [shader.workgroups.div_ceil(lines) as u32, lines as u32];
+        Dispatch { pipeline: pipeline.clone(), arguments, workgroups, work }
     }
 }
 
-/// Two windows into uniform buffers, then the pages.
+/// The minibatch, a window into the arguments, and then the pages.
 fn bind_group_layout(device: &wgpu::Device, pages: usize) -> wgpu::BindGroupLayout {
     let entry = |binding: u32| {
         let uniform = binding < 2;
@@ -99,7 +148,7 @@ fn bind_group_layout(device: &wgpu::Device, pages: usize) -> wgpu::BindGroupLayo
         } else {
             wgpu::BufferBindingType::Storage { read_only: false }
         };
-        let ty = wgpu::BindingType::Buffer { ty, has_dynamic_offset: uniform, min_binding_size: None };
+        let ty = wgpu::BindingType::Buffer { ty, has_dynamic_offset: binding == 1, min_binding_size: None };
         wgpu::BindGroupLayoutEntry { binding, visibility: wgpu::ShaderStages::COMPUTE, ty, count: None }
     };
     let entries: Vec<_> = (0..pages as u32 + 2).map(entry).collect();

@@ -123,7 +123,7 @@ impl Graph {
         shape: Shape,
     ) -> Result<Tensor> {
         let args: Vec<_> = [x, weight].into_iter().chain(bias).collect();
-        self.op(Op::Product(Product::Forward, window), &args, shape)
+        self.op(Op::product(Product::Forward, window), &args, shape)
     }
 
     fn check_bias(&self, operation: &'static str, bias: Option<Tensor>, outputs: usize) -> Result<()> {

@@ -24,7 +24,7 @@ impl Graph {
             Kind::Op(Op::Unary(function)) => format!("{function:?}").to_lowercase(),
             Kind::Op(Op::Binary(function)) => function.name().into(),
             Kind::Op(Op::Reduce(fold, _) | Op::Total(fold)) => format!("{fold:?}").to_lowercase(),
-            Kind::Op(Op::Product(_, window)) => if window.taps() > 1 { "conv2d" } else { "linear" }.into(),
+            Kind::Op(Op::Product(_, window, _)) => if window.taps() > 1 { "conv2d" } else { "linear" }.into(),
             Kind::Op(Op::Recur { .. }) => "accumulate".into(),
             Kind::Op(Op::State(_)) => "variable".into(),
             Kind::Op(other) => {

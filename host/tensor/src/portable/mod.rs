@@ -82,11 +82,12 @@ impl Portable {
                     self.push(Action::Reduce(function, axis(along)), &operands, width)
                 }
                 Op::Concat { outer } => self.push(Action::Concat(outer), &operands, width),
-                Op::Product(Product::Forward, Window { image, kernel, stride, padding, inputs, outputs }) => self.push(
-                    Action::Convolve(Geometry { image, kernel, stride, padding, inputs, outputs }),
-                    &operands,
-                    width,
-                ),
+                Op::Product(Product::Forward, Window { image, kernel, stride, padding, inputs, outputs }, _) => self
+                    .push(
+                        Action::Convolve(Geometry { image, kernel, stride, padding, inputs, outputs }),
+                        &operands,
+                        width,
+                    ),
                 _ => {
                     return Err(invalid(
                         "export",

@@ -90,13 +90,13 @@ fn a_graph_cannot_outgrow_its_limits() -> Result<()> {
 
 #[test]
 fn buffers_are_charged_to_a_budget_for_as_long_as_they_live() {
-    let (rig, budget) = (layer(1000, 100), Budget::new(1_500_000));
+    let (rig, budget) = (layer(1000, 100), Budget::new(3_000_000));
     let mut gpu = Gpu::open(0).unwrap();
     gpu.budget = budget.clone();
     let device = Device::Gpu(gpu.into());
     let engine = rig.engine(&device).unwrap();
     assert!(budget.used() > 800_000);
-    assert!(matches!(rig.engine(&device), Err(Error::OverBudget { budget: 1_500_000, .. })));
+    assert!(matches!(rig.engine(&device), Err(Error::OverBudget { budget: 3_000_000, .. })));
     drop(engine);
     assert_eq!(budget.used(), 0);
 }

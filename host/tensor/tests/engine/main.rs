@@ -5,3 +5,4 @@ mod limits;
 mod operations;
 mod programs;
 mod rig;
+mod variants;

@@ -115,8 +115,10 @@ impl Chooser {
     }
 
     /// Makes what every row has carried its state.
-    pub fn carry(&mut self, state: Column, carry: Column) {
-        self.now.put(state, 0, 0, self.engine.table().values(carry));
+    pub fn carry(&mut self) {
+        for &(state, carry) in &self.recording.columns.states {
+            self.now.put(state, 0, 0, self.engine.table().values(carry));
+        }
     }
 
     /// An environment is never given an action that is not finite, is outside its space, or is masked.

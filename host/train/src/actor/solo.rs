@@ -17,8 +17,7 @@ pub(super) fn step(
     chooser.check(0..chooser.now.batch())?;
     environments.step(|part| chooser.action(part))?;
 
-    let (recording, results) = (chooser.recording.clone(), environments.results());
-    let columns = &recording.columns;
+    let (columns, results) = (&chooser.recording.columns, environments.results());
     if let Some((fragment, time)) = store {
         chooser.now.columns().for_each(|(column, _)| fragment.put(column, time, 0, chooser.now.values(column)));
         chooser.outputs.iter().for_each(|&column| fragment.put(column, time, 0, chooser.chosen().values(column)));
@@ -40,7 +39,7 @@ pub(super) fn step(
         }
     }
     chooser.now.put(columns.last_reward, 0, 0, results.reward_bytes());
-    columns.states.iter().for_each(|&(state, carry)| chooser.carry(state, carry));
+    chooser.carry();
     observe(chooser, results, 0..0);
     Ok(())
 }

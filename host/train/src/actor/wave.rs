@@ -1,5 +1,7 @@
 //! Plays given episodes side by side, from their starts to their ends.
 
+use std::sync::Once;
+
 use sandlot_sandbox::{Beginning, Environments, Fate, Result};
 use sandlot_tensor::Table;
 
@@ -62,6 +64,15 @@ impl Actor {
     pub fn pad(&self, fragment: &mut Table, row: usize, played: Option<&(Episode, bool)>) {
         let recording = &self.choosers[0].recording;
         let played = played.filter(|(episode, _)| recording.spec.corpus.fate(&episode.metrics) == Fate::Played);
+        // One that is cut short before its score would earn nothing, which beats every loss, and so teach never to stop.
+        let is_scored = recording.spec.has_tasks() && recording.spec.metrics.iter().any(|name| name == "score");
+        let played = played.filter(|(episode, ended)| {
+            if is_scored && !ended {
+                static TOLD: Once = Once::new();
+                TOLD.call_once(|| tracing::warn!("episodes with no score after {} steps are not learned from; give the environment a `time_limit`", episode.length));
+            }
+            *ended || !is_scored
+        });
         let stored = played.map_or(0, |(episode, _)| episode.length as usize);
         seats::pad(recording, row, stored, fragment);
         if played.is_some_and(|(_, ended)| !ended) {

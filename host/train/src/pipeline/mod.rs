@@ -227,6 +227,11 @@ impl Pipeline {
         flow.trained + flow.dropped - self.uncounted
     }
 
+    /// Whether the learner's next batch is there already, from actors that do not wait for it.
+    pub fn is_ahead(&self) -> bool {
+        matches!(&self.source, Source::Threads(crew) if !self.buffer.is_empty() || crew.queued() > 0)
+    }
+
     /// Takes a batch into the circular buffer if there is room, and waits for one only if the buffer is empty.
     pub fn receive(&mut self, sampler: &Sampler, team: &Team, clocks: &Clocks) -> Result<()> {
         if self.buffer.len() == self.line.plan.buffer {

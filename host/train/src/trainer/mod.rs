@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use sandlot_sandbox::{Data, Error, Recording, Result};
-use sandlot_tensor::{Column, Device, Gpu, Role, Team, Variable};
+use sandlot_tensor::{Column, Device, Gpu, GpuCounts, Role, Team, Variable};
 
 use self::session::Session;
 use crate::actor::Setup;
@@ -56,6 +56,8 @@ pub struct Summary {
     pub evaluation: Option<Evaluation>,
     /// The hash of the last checkpoint's weights.
     pub weights_sha256: String,
+    /// What it asked of its GPUs, if it had any.
+    pub gpu: Option<GpuCounts>,
 }
 
 impl Summary {
@@ -72,6 +74,7 @@ impl Summary {
             bottleneck: None,
             evaluation: None,
             weights_sha256,
+            gpu: None,
         })
     }
 }
@@ -118,6 +121,7 @@ pub struct Trainer {
     team: Arc<Team>,
     sampler: Arc<Sampler>,
     actor_device: Device,
+    gpus: Vec<Arc<Gpu>>,
     /// Absent if actors and learners keep in step.
     pipeline: Option<Pipeline>,
     history: Option<History>,
@@ -192,6 +196,7 @@ impl Trainer {
             team,
             sampler,
             actor_device,
+            gpus: hardware.learner.iter().chain(&hardware.actors).cloned().collect(),
             pipeline,
             evaluator,
         })
@@ -232,7 +237,8 @@ impl Trainer {
     /// What the learners have now.
     fn weights(&self) -> Weights {
         let current: Arc<[_]> = self.learners.iter().map(Learner::snapshot).collect();
-        Weights { step: self.progress.step, version: self.progress.updates, past: current.clone(), current }
+        let version = self.progress.updates - u64::from(self.learners.iter().any(|learner| learner.behind));
+        Weights { step: self.progress.step, version, past: current.clone(), current }
     }
 
     /// What actors must use next: live options at this step, and an opponent drawn from the past.
@@ -302,7 +308,13 @@ impl Trainer {
             // The other learners have joined since the state was set.
             self.change_states(|_, _| Ok(()))?;
         }
-        Session::open(self, folder, stop)?.run(watch)
+        let before = self.gpu_counts();
+        let summary = Session::open(self, folder, stop)?.run(watch)?;
+        Ok(Summary { gpu: self.gpu_counts().zip(before).map(|(after, before)| after - before), ..summary })
+    }
+
+    fn gpu_counts(&self) -> Option<GpuCounts> {
+        self.gpus.iter().map(|gpu| gpu.counts()).reduce(std::ops::Add::add)
     }
 
     /// Unless `whole`, the environments' states are left out.

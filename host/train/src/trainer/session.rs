@@ -15,6 +15,7 @@ use crate::episodes::{Episodes, RECENT};
 use crate::evaluator::Evaluation;
 use crate::folder::RunFolder;
 use crate::job::Job;
+use crate::learner::Learner;
 use crate::metrics::Log;
 use crate::parameters::ParameterLog;
 use crate::pipeline::{Loaded, Pipeline};
@@ -135,6 +136,7 @@ impl<'a> Session<'a> {
             bottleneck: Stage::ALL.into_iter().max_by(|a, b| load(a).total_cmp(&load(b))),
             evaluation: self.evaluation,
             weights_sha256: self.weights_sha256,
+            gpu: None,
         })
     }
 
@@ -173,7 +175,7 @@ impl<'a> Session<'a> {
             let (loaded, step) = (loaded.map_err(leaving(Sound::Nothing))?, pipeline.step());
             let (every, over) = (pipeline.settings.broadcast_every, step >= job.settings.run.steps);
             match loaded {
-                Loaded::Stale => self.count(step),
+                Loaded::Stale => self.catch_up().map(|()| self.count(step)).map_err(leaving(Sound::Nothing))?,
                 _ => self.update(step).map_err(leaving(Sound::Nothing))?,
             }
             // After a stale batch only new weights can bring a fresher one.
@@ -194,10 +196,21 @@ impl<'a> Session<'a> {
         let updated = self.timed(Stage::Update, |session| {
             session.trainer.learners.iter_mut().try_for_each(|learner| learner.update(step, updates))
         });
-        updated.and_then(|()| self.check_optimizers()).map_err(|error| error.during(format_args!("at step {step}")))?;
+        // If there is another batch to record, the device's results can wait until that has been done.
+        let hurried = self.trainer.pipeline.as_ref().is_some_and(Pipeline::is_ahead);
+        let checked = updated.and_then(|()| if hurried { self.check_optimizers() } else { self.catch_up() });
+        checked.map_err(|error| error.during(format_args!("at step {step}")))?;
         self.trainer.progress.updates += 1;
         self.count(step);
         self.parameters.iter_mut().try_for_each(|log| log.write(&self.trainer.learners, &self.trainer.progress))
+    }
+
+    /// Waits for the results of the last update.
+    fn catch_up(&mut self) -> Result<()> {
+        if self.trainer.learners.iter().any(|learner| learner.behind) {
+            self.timed(Stage::Update, |session| session.trainer.learners.iter_mut().try_for_each(Learner::catch_up))?;
+        }
+        self.check_optimizers()
     }
 
     fn count(&mut self, step: u64) {
@@ -234,6 +247,9 @@ impl<'a> Session<'a> {
         let save_due =
             due(settings.checkpoint.every) || patience > 0.0 && self.saved.time.elapsed().as_secs_f64() >= patience;
         let evaluate_due = due(settings.eval.every) || step >= settings.run.steps;
+        if log_due || save_due || evaluate_due || self.pending.is_some() {
+            self.catch_up()?;
+        }
 
         let improved = (evaluate_due || self.pending.is_some())
             && self.timed(Stage::Evaluate, |session| session.evaluate(evaluate_due))?;
@@ -241,6 +257,9 @@ impl<'a> Session<'a> {
             self.earlier_restarts + self.trainer.job.sandbox.restarts.load(Ordering::Relaxed);
         let interrupted = self.stop.load(Ordering::Relaxed).then_some(Ending::Interrupted);
         let ending = interrupted.or_else(|| ending(&self.trainer.job, &self.trainer.progress));
+        if ending.is_some() {
+            self.catch_up()?;
+        }
         if let Some(pipeline) = self.trainer.pipeline.as_mut().filter(|_| ending.is_some()) {
             pipeline.stop()?;
             self.trainer.progress.flow = Some(pipeline.flow());

@@ -58,4 +58,6 @@ class Client:
         for pipe in filter(None, (self.process.stdin, self.process.stdout)):
             with contextlib.suppress(BrokenPipeError):
                 pipe.close()
+        # A fork of this process may hold its stdin open.
+        self.process.kill()
         self.process.wait()

@@ -19,6 +19,8 @@ class Slots:
     """The episodes of one server. Each slot is told how its next will start before it needs to know."""
 
     def __init__(self, env: str, count: int, options: dict[str, object], settings: Sequence[str]) -> None:
+        if count < 1:
+            raise ValueError("there must be at least one environment")
         self.client, self.count = Client(env, count, options, settings), count
         if "groups" in self.client.spec:
             self.client.close()
@@ -115,6 +117,8 @@ class VectorEnv(gymnasium.vector.VectorEnv[Any, Any, Any]):
         self.action_space = batch_space(self.single_action_space, num_envs)
 
     def reset(self, *, seed: int | None = None, options: Info | None = None) -> tuple[Any, Info]:
+        if isinstance(seed, Sequence) or "reset_mask" in (options or {}):
+            raise ValueError("all its environments are reset together, from one seed")
         super().reset(seed=seed)
         self.slots.reset([draw_seed(self.np_random) for _ in range(self.num_envs)], options)
         return self.slots.observed.read(self.slots.columns, "obs"), self.info()

@@ -53,7 +53,10 @@ class Parts:
         columns = {}
         for name, space in self.spaces.items():
             values = np.asarray(actions[name] if len(self.spaces) > 1 else actions)
-            values = values.clip(space.low, space.high) if isinstance(space, spaces.Box) else values
+            if isinstance(space, spaces.Box):
+                values = values.clip(space.low, space.high)
+            elif (values != values.astype(np.int32)).any():
+                raise ValueError(f"{values} is not in {space}")
             columns[f"action.{name}"] = values.astype(self.dtypes[name]).tobytes()
         return columns
 

@@ -1,8 +1,15 @@
 //! The columns that pass between the host and an instance of an environment.
 
-use crate::bindings::results;
+#[cfg(target_family = "wasm")]
+use crate::bindings::results::put;
 use crate::environment::{Observation, Step};
 use crate::spec::{Dtype, Part};
+
+/// Outside WebAssembly there is no host to deliver to.
+#[cfg(not(target_family = "wasm"))]
+fn put(name: &str, data: &[u8]) {
+    std::hint::black_box((name, data));
+}
 
 /// Named columns that are filled during a call, and delivered at its end.
 pub(crate) struct Columns {
@@ -23,7 +30,7 @@ impl Columns {
 
     pub fn deliver(&mut self) {
         for (name, data) in self.names.iter().zip(&mut self.data) {
-            results::put(name, data);
+            put(name, data);
             data.clear();
         }
     }
@@ -112,10 +119,10 @@ impl Rows {
 
     /// Delivers what a step led to.
     pub fn deliver(&mut self) {
-        results::put(&self.names[0], bytemuck::cast_slice(&self.rewards));
+        put(&self.names[0], bytemuck::cast_slice(&self.rewards));
         if self.terminated.contains(&1) || self.truncated.contains(&1) {
-            results::put(&self.names[1], &self.terminated);
-            results::put(&self.names[2], &self.truncated);
+            put(&self.names[1], &self.terminated);
+            put(&self.names[2], &self.truncated);
             self.finals.deliver();
         }
     }

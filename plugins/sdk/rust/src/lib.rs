@@ -17,6 +17,8 @@ mod distribution;
 mod environment;
 mod game;
 mod layers;
+#[cfg(not(target_family = "wasm"))]
+mod native;
 mod network;
 mod options;
 mod plugin;
@@ -68,6 +70,8 @@ pub mod export {
 
     pub use crate::algorithm::AlgorithmHome;
     pub use crate::batched::EnvironmentHome;
+    #[cfg(not(target_family = "wasm"))]
+    pub use crate::native::Native;
     pub use crate::options::{declare, field};
     pub use crate::plugin::{Described, Exported, describe};
     pub use crate::policy::PolicyHome;

@@ -1,0 +1,71 @@
+//! Folds activations, their gradients and the gradients of biases into the products beside them.
+
+use super::flat::{Id, Node};
+use super::specialise::Roots;
+use crate::op::{Axis, Binary, Finish, Fold, Op, Product, Unary, Window};
+
+/// A product is taken over only by its one user, so nothing is computed twice. What is left behind is dead.
+pub(super) fn fold(nodes: &mut [Node], roots: &Roots) {
+    let uses = uses(nodes, roots);
+    for id in (0..nodes.len()).filter(|&id| uses[id] > 0) {
+        let args = nodes[id].args.clone();
+        let (wanted, finish) = match nodes[id].op {
+            Op::Unary(function @ (Unary::Relu | Unary::Tanh)) => (Product::Forward, Finish::Apply(function)),
+            Op::Binary(function @ (Binary::Gate | Binary::TanhSlope)) if nodes[args[1]].is_computed() => {
+                (Product::Input, Finish::Slope(function))
+            }
+            Op::Concat { outer: 1 } => {
+                nodes[id].args = join_biases(nodes, &uses, args);
+                continue;
+            }
+            _ => continue,
+        };
+        if let Some(window) = own_product(nodes, &uses, args[0], wanted) {
+            nodes[id].op = Op::Product(wanted, window, finish);
+            nodes[id].args = [&nodes[args[0]].args, &args[1..]].concat();
+        }
+    }
+}
+
+/// An optimiser lays gradients end to end, where a bias's follows its weight's.
+fn join_biases(nodes: &mut [Node], uses: &[usize], mut parts: Vec<Id>) -> Vec<Id> {
+    parts.dedup_by(|&mut bias, &mut weight| {
+        let window = own_product(nodes, uses, weight, Product::Weight);
+        let window = window.filter(|&window| summed(nodes, bias, window) == Some(nodes[weight].args[1]));
+        if let Some(window) = window {
+            nodes[weight].op = Op::Product(Product::Weight, window, Finish::Bias);
+            nodes[weight].width += window.outputs;
+        }
+        window.is_some()
+    });
+    parts
+}
+
+/// What a node is the sum of, over the batch and the pixels of a layer's result.
+fn summed(nodes: &[Node], id: Id, window: Window) -> Option<Id> {
+    let rows = nodes[id].args.first().filter(|_| nodes[id].op == Op::Total(Fold::Sum))?;
+    match window.result_pixels() {
+        1 => Some(*rows),
+        len => {
+            let over_pixels = Op::Reduce(Fold::Sum, Axis { outer: 1, len, inner: window.outputs });
+            (nodes[*rows].op == over_pixels).then(|| nodes[*rows].args[0])
+        }
+    }
+}
+
+fn own_product(nodes: &[Node], uses: &[usize], id: Id, wanted: Product) -> Option<Window> {
+    let Op::Product(product, window, Finish::Nothing) = nodes[id].op else { return None };
+    (product == wanted && uses[id] == 1).then_some(window)
+}
+
+/// How often live nodes, and the program itself, use each node.
+fn uses(nodes: &[Node], roots: &Roots) -> Vec<usize> {
+    let mut uses = vec![0; nodes.len()];
+    roots.all().for_each(|id| uses[id] += 1);
+    for (id, node) in nodes.iter().enumerate().rev() {
+        if uses[id] > 0 {
+            node.args.iter().for_each(|&arg| uses[arg] += 1);
+        }
+    }
+    uses
+}

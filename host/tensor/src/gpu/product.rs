@@ -1,0 +1,175 @@
+//! Dense layers, convolutions and their gradients, as dispatches of `product.wgsl`.
+
+use super::fused::{binary, unary};
+use super::launch::{Launch, Launcher, Shader, fill, page};
+use super::{GpuLimits, Tiles};
+use crate::compile::{BufferId, Place};
+use crate::error::{Result, within};
+use crate::op::{Axis, Finish, Product, Window};
+
+/// `DEPTH` in the shader.
+const DEPTH: usize = 16;
+/// A bound on the loop iterations that a thread spends on one `DEPTH` of its sum.
+const ITERATIONS_PER_DEPTH: usize = 56;
+/// About how many workgroups a weight's gradient is split into, to occupy a large device.
+const WEIGHT_WORKGROUPS: usize = 256;
+/// Smaller layers stay in f32. They gain nothing, and they see the raw observations and make the outputs.
+const MIN_HALF_SIDE: usize = 32;
+/// A product of less arithmetic costs little more than its dispatch, whatever its tile.
+const MIN_TUNED_WORK: usize = 1 << 28;
+
+/// How a workgroup of `tile_registers.wgsl` is laid out, down and across.
+#[derive(Clone, Copy)]
+struct Tile {
+    threads: [usize; 2],
+    /// For each thread.
+    squares: [usize; 2],
+}
+
+/// The first is the one for small products.
+const TILES: [Tile; Tiles::COUNT] = [
+    Tile { threads: [16, 16], squares: [1, 1] },
+    Tile { threads: [8, 8], squares: [1, 1] },
+    Tile { threads: [8, 8], squares: [2, 2] },
+    Tile { threads: [16, 16], squares: [2, 2] },
+];
+
+impl Tile {
+    /// No larger than a result of this size needs.
+    fn within(self, size: [usize; 2]) -> Self {
+        let needed = size.map(|len| len.div_ceil(4).next_power_of_two());
+        let threads = [0, 1].map(|i| needed[i].min(self.threads[i]));
+        Self { threads, squares: [0, 1].map(|i| (needed[i] / threads[i]).min(self.squares[i])) }
+    }
+
+    fn size(self) -> [usize; 2] {
+        [0, 1].map(|i| 4 * self.threads[i] * self.squares[i])
+    }
+}
+
+/// A product in the shader's terms.
+pub(super) struct Matrices {
+    product: Product,
+    window: Window,
+    finish: Finish,
+    rows: usize,
+    m: usize,
+    n: usize,
+    k: usize,
+    blocks: usize,
+}
+
+impl Matrices {
+    /// How a long sum is split depends on the sizes alone, and not on the tile.
+    pub fn new(product: Product, window: Window, finish: Finish, rows: usize, limits: GpuLimits) -> Self {
+        let Window { inputs, outputs, kernel, stride, .. } = window;
+        let reach = kernel[0].div_ceil(stride[0]) * kernel[1].div_ceil(stride[1]);
+        let (m, n, k, blocks) = match product {
+            Product::Forward => (outputs, rows, window.taps() * inputs, window.result_pixels()),
+            Product::Input => (inputs, rows, reach * outputs, window.image_pixels()),
+            Product::Weight => (window.taps() * inputs, outputs, window.result_pixels() * rows, 1),
+        };
+        let mut matrices = Self { product, window, finish, rows, m, n, k, blocks };
+        if product == Product::Weight {
+            let parts = (WEIGHT_WORKGROUPS / matrices.workgroups(TILES[0].size())).max(1);
+            matrices.k = k.div_ceil(parts).max(8 * DEPTH).next_multiple_of(DEPTH).min(longest_sum(limits)).min(k);
+            matrices.blocks = k.div_ceil(matrices.k);
+        }
+        matrices
+    }
+
+    /// How a weight's gradient lies, if it is made in parts that must then be added.
+    pub fn parts(&self) -> Option<Axis> {
+        let inner = (self.m + usize::from(self.finish == Finish::Bias)) * self.n;
+        (self.product == Product::Weight && self.blocks > 1).then_some(Axis { outer: 1, len: self.blocks, inner })
+    }
+
+    fn workgroups(&self, [down, across]: [usize; 2]) -> usize {
+        self.blocks * self.m.div_ceil(down) * self.n.div_ceil(across)
+    }
+
+    pub fn launch(&self, launcher: &Launcher, args: &[BufferId], target: Place) -> Result<Launch> {
+        let (gpu, Window { inputs, outputs, .. }) = (launcher.gpu, self.window);
+        within(self.k, longest_sum(gpu.limits), || launcher.subject("the number of a layer's inputs or outputs"))?;
+        let half = gpu.variants.half && (self.window.taps() * inputs).min(outputs) >= MIN_HALF_SIDE;
+        let [first, second, third] = [0, 1, args.len() - 1].map(|arg| launcher.places[args[arg]]);
+        let common = self.common([first, second, third, target], half, args.len() == 3);
+        let work = 2 * self.blocks * self.m * self.n * self.k;
+        let mut shaders = match (gpu.variants.cooperative.filter(|_| half), &gpu.tiles) {
+            (Some(units), _) => vec![self.cooperative(units)],
+            (None, Tiles::Fixed(index)) => vec![self.in_registers(TILES[index % TILES.len()])],
+            (None, Tiles::Tuned(_)) if work < MIN_TUNED_WORK => vec![self.in_registers(TILES[0])],
+            (None, Tiles::Tuned(_)) => TILES.map(|tile| self.in_registers(tile)).into(),
+        };
+        shaders.dedup();
+        shaders.iter_mut().for_each(|shader| shader.source.insert_str(0, &common));
+        Ok(Launch { shaders, arguments: [first, second, target, third].map(|place| place.offset).into(), work })
+    }
+
+    /// All of the shader but its tile.
+    fn common(&self, places: [Place; 4], half: bool, has_third: bool) -> String {
+        let template = include_str!("../../../../shaders/product.wgsl").to_owned()
+            + match self.product {
+                Product::Forward => include_str!("../../../../shaders/product_forward.wgsl"),
+                Product::Input => include_str!("../../../../shaders/product_input.wgsl"),
+                Product::Weight => include_str!("../../../../shaders/product_weight.wgsl"),
+            };
+        let (window, forward) = (self.window, self.product == Product::Forward);
+        // A loss is a mean over the rows, so its gradients shrink with their number.
+        let scale = if half && !forward { self.rows.next_power_of_two() } else { 1 };
+        let numbers = [("inputs", window.inputs), ("outputs", window.outputs), ("rows", self.rows), ("scale", scale)];
+        let finished = match self.finish {
+            Finish::Nothing | Finish::Bias => "total".into(),
+            Finish::Apply(function) => unary(function, "total"),
+            Finish::Slope(function) => binary(function, "total", "third(at)"),
+        };
+        let [first, second, third, target] = places.map(page);
+        let texts = [
+            ("stored", if half { "f16" } else { "f32" }),
+            ("image", &pair(window.image)),
+            ("result", &pair(window.result())),
+            ("kernel", &pair(window.kernel)),
+            ("stride", &pair(window.stride)),
+            ("padding", &pair(window.padding)),
+            ("first", &first),
+            ("second", &second),
+            ("third", &third),
+            ("target", &target),
+            ("bias", if forward && has_third { "third(m)" } else { "0.0" }),
+            ("with_bias", &(self.finish == Finish::Bias).to_string()),
+            ("finished", &finished),
+        ];
+        self.fill(&template, &numbers, &texts)
+    }
+
+    fn in_registers(&self, tile: Tile) -> Shader {
+        let tile = tile.within([self.m, self.n]);
+        let (numbers, squares) = ([("down", tile.threads[0]), ("across", tile.threads[1])], pair(tile.squares));
+        let source =
+            self.fill(include_str!("../../../../shaders/tile_registers.wgsl"), &numbers, &[("squares", &squares)]);
+        Shader { source, workgroups: self.workgroups(tile.size()) }
+    }
+
+    fn cooperative(&self, [side, subgroup]: [usize; 2]) -> Shader {
+        let (numbers, matrix) = ([("side", side), ("subgroup", subgroup)], format!("coop_mat{side}x{side}"));
+        let source =
+            self.fill(include_str!("../../../../shaders/tile_cooperative.wgsl"), &numbers, &[("matrix", &matrix)]);
+        Shader { source, workgroups: self.workgroups([4 * side; 2]) }
+    }
+
+    fn fill(&self, template: &str, numbers: &[(&str, usize)], texts: &[(&str, &str)]) -> String {
+        fill(
+            template,
+            &[&[("m", self.m), ("n", self.n), ("k", self.k), ("blocks", self.blocks)], numbers].concat(),
+            texts,
+        )
+    }
+}
+
+fn pair([a, b]: [usize; 2]) -> String {
+    format!("{a}u, {b}u")
+}
+
+fn longest_sum(limits: GpuLimits) -> usize {
+    (limits.iterations / ITERATIONS_PER_DEPTH).max(1) * DEPTH
+}

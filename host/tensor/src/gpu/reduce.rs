@@ -1,0 +1,83 @@
+//! Reductions, as dispatches of `reduce.wgsl`.
+
+use std::collections::BTreeMap;
+
+use super::launch::{ARGUMENT_WORDS, Launch, Launcher, fill, page};
+use crate::compile::Place;
+use crate::error::{Result, within};
+use crate::op::{Axis, Fold};
+
+/// `GROUP` in the shader.
+const GROUP: usize = 256;
+const AT_ONCE: usize = (ARGUMENT_WORDS - 1) / 7;
+/// The loop iterations that a thread spends on finding its array and on meeting its team.
+const OVERHEAD: usize = AT_ONCE + GROUP / 4;
+/// The most parts that one long reduction is cut into.
+pub(super) const MAX_PARTS: usize = 256;
+
+#[derive(Clone, Copy)]
+pub(super) struct Reduction {
+    pub fold: Fold,
+    pub axis: Axis,
+    pub source: Place,
+    pub target: Place,
+}
+
+impl Reduction {
+    /// One workgroup would be alone with a single long row, such as a gradient's norm. So that is first reduced in parts.
+    pub fn in_stages(self, parts: Place) -> Vec<Vec<Self>> {
+        let row = |outer, len| Axis { outer, len, inner: 1 };
+        let (len, part) = (self.axis.len, self.axis.len.div_ceil(MAX_PARTS).max(64 * GROUP));
+        if self.axis != row(1, len) || len <= part {
+            return vec![vec![self]];
+        }
+        let whole = (len - 1) / part;
+        let rest = Self {
+            axis: row(1, len - whole * part),
+            source: self.source.after(whole * part),
+            target: parts.after(whole),
+            ..self
+        };
+        vec![
+            vec![Self { axis: row(whole, part), target: parts, ..self }, rest],
+            vec![Self { axis: row(1, whole + 1), source: parts, ..self }],
+        ]
+    }
+}
+
+/// As few dispatches as can make reductions that do not depend on each other.
+pub(super) fn launches(launcher: &Launcher, reductions: Vec<Reduction>) -> Result<Vec<Launch>> {
+    let mut alike: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    for own in reductions {
+        alike.entry((own.fold == Fold::Sum, own.source.page, own.target.page)).or_default().push(own);
+    }
+    alike.values().flat_map(|all| all.chunks(AT_ONCE)).map(|together| launch(launcher, together)).collect()
+}
+
+fn launch(launcher: &Launcher, reductions: &[Reduction]) -> Result<Launch> {
+    let longest = launcher.gpu.limits.iterations.saturating_sub(OVERHEAD).max(1);
+    let (mut arguments, mut workgroups, mut work) = (vec![reductions.len()], 0, 0);
+    for Reduction { axis, source, target, .. } in reductions {
+        within(axis.len, longest * GROUP, || launcher.subject("the length of a reduction"))?;
+        // Threads share a result when its values lie side by side, or when there are too many for one loop.
+        let wanted = if axis.inner == 1 { axis.len / 8 } else { 1 };
+        let team = wanted.max(axis.len.div_ceil(longest)).next_power_of_two().min(GROUP);
+        let results = axis.outer * axis.inner;
+        let own = results.div_ceil(GROUP / team);
+        arguments.extend([own, team, axis.len, axis.inner, results, source.offset, target.offset]);
+        (workgroups, work) = (workgroups + own, work + axis.width());
+    }
+    let Reduction { fold, source, target, .. } = reductions[0];
+    let template = include_str!("../../../../shaders/reduce.wgsl").to_owned()
+        + match fold {
+            Fold::Sum if launcher.gpu.variants.subgroups => include_str!("../../../../shaders/team_subgroups.wgsl"),
+            _ => include_str!("../../../../shaders/team_tree.wgsl"),
+        };
+    let texts = [
+        ("fold", if fold == Fold::Sum { "sum" } else { "greater" }),
+        ("source", &page(source)),
+        ("target", &page(target)),
+    ];
+    let source = fill(&template, &[("neutral", fold.neutral().to_bits() as usize)], &texts);
+    Ok(Launch::new(source, arguments, workgroups, work))
+}
