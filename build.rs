@@ -118,7 +118,7 @@ fn compile(plugins: &Path, out: &Path) -> Result<PathBuf> {
         }
     }
     // An empty list also overrides the rustflags of any config file.
-    if !cargo.env("CARGO_ENCODED_RUSTFLAGS", "").status()?.success() {
+    if !cargo.env("CARGO_ENCODED_RUSTFLAGS", plain_paths()).status()?.success() {
         return Err("the built-in plugins did not build; `cargo build -vv` shows why".into());
     }
     Ok(target_dir.join(target).join("release"))
@@ -147,4 +147,12 @@ fn entries(folder: &Path) -> Result<Vec<(String, PathBuf)>> {
     }
     entries.sort();
     Ok(entries)
+}
+
+/// Flags that keep the builder's home folder out of the plugins' panic messages, and so out of every run folder.
+fn plain_paths() -> String {
+    let home = std::env::var_os("CARGO_HOME").map(PathBuf::from).or_else(|| Some(std::env::home_dir()?.join(".cargo")));
+    let registries = home.and_then(|home| home.join("registry/src").read_dir().ok()).into_iter().flatten().flatten();
+    Vec::from_iter(registries.map(|registry| format!("--remap-path-prefix={}=crates", registry.path().display())))
+        .join("\x1f")
 }

@@ -24,7 +24,11 @@ def threads(count: str) -> str:
 
 def sb3(kind: str, counts: list[str], title: str = "Stable-Baselines3") -> dict[str, Entrant]:
     """With each of some numbers of threads."""
-    return {f"{title}, {threads(count)}": peer("sb3", count, kind, "now") for count in counts}
+    package = str(ROOT / "plugins/sdk/gymnasium")
+    return {
+        f"{title}, {threads(count)}": peer("sb3", count, kind, "now", PYTHONPATH=package, SANDLOT=binary())
+        for count in counts
+    }
 
 
 def rltools(counts: list[str]) -> dict[str, Entrant]:
@@ -91,7 +95,14 @@ def works() -> dict[str, Work]:
             sb3("dummy", [CORES]),
             rounds=1,
         ),
-        "solve": Work("`cartpole-ppo`, launch to exit", "cartpole-ppo", launch_to_exit, sb3("recipe", ["1"]), 25),
+        "solve": Work(
+            "`cartpole-ppo`, launch to exit",
+            "cartpole-ppo",
+            launch_to_exit,
+            sb3("recipe", ["1"]),
+            25,
+            sb3("served", ["1"], "Stable-Baselines3 on Sandlot's CartPole"),
+        ),
         "appo": Work(
             f"`cartpole-appo`, to a return of {SOLVED}", "cartpole-appo", trained(until_solved), {"RLlib": rllib}, 25
         ),

@@ -1,4 +1,7 @@
-"""Stable-Baselines3, as a config says. Its settings are the threads, and `dummy`, `processes`, `envpool` or `recipe`."""
+"""Stable-Baselines3, as a config says.
+
+Its settings are the threads, and `dummy`, `processes`, `envpool`, `recipe` or `served`.
+"""
 
 import time
 from collections.abc import Callable
@@ -7,6 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 from contest import arguments, env_id, greedy_return, report
+from sandlot_gymnasium import Env
 from stable_baselines3 import PPO, SAC
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import SubprocVecEnv, VecEnv
@@ -77,11 +81,11 @@ def model_of(config: dict[str, Any], env: VecEnv, seed: int) -> Any:
     return PPO("MlpPolicy", env, gae_lambda=own["gae_lambda"], ent_coef=own["entropy_weight"], **lengths, **common)
 
 
-def recipe(seed: int) -> Any:
-    """The settings that RL Baselines3 Zoo gives for CartPole."""
+def recipe(seed: int, served: bool) -> Any:
+    """The settings that RL Baselines3 Zoo gives for CartPole: Gymnasium's, or Sandlot's in its sandbox."""
     falling = {"learning_rate": lambda left: 1e-3 * left, "clip_range": lambda left: 0.2 * left}
     sizes = {"n_steps": 32, "batch_size": 256, "n_epochs": 20}
-    env = make_vec_env("CartPole-v1", n_envs=8, seed=seed)
+    env = make_vec_env((lambda: Env("cartpole")) if served else "CartPole-v1", n_envs=8, seed=seed)
     return PPO("MlpPolicy", env, gamma=0.98, gae_lambda=0.8, seed=seed, device="cpu", **sizes, **falling)
 
 
@@ -90,14 +94,14 @@ def main() -> None:
     config, seed, (threads, kind, launch) = arguments()
     torch.set_num_threads(int(threads))
     name, count = env_id(config), config["run"]["envs"]
-    if kind == "recipe":
-        model = recipe(seed)
+    if whole := kind in ("recipe", "served"):
+        model = recipe(seed, kind == "served")
     elif kind == "envpool":
         model = model_of(config, Pooled(name, count, seed), seed)
     else:
         env = make_vec_env(name, n_envs=count, seed=seed, vec_env_cls=SubprocVecEnv if kind == "processes" else None)
         model = model_of(config, env, seed)
-    start = float(launch) if kind == "recipe" else time.time()
+    start = float(launch) if whole else time.time()
     model.learn(config["run"]["steps"])
     report(time.time() - start, greedy_return(name, lambda seen: model.predict(seen, deterministic=True)[0]))
 
