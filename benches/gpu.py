@@ -60,12 +60,18 @@ def main() -> None:
     parser.add_argument("--torch-device", choices=["cuda", "cpu"], default="cuda")
     parser.add_argument("--rounds", type=int, default=3)
     args = parser.parse_args()
+    if args.rounds < 1:
+        parser.error("--rounds must be at least 1")
     if (BENCHES / "checks").exists():
         os.environ.setdefault("SANDLOT", str(BENCHES / "sandlot"))
     elif not args.counts:
         parser.error("without --counts, this runs from the folder that `benches/gpu-kit` makes")
     if not args.counts:
         subprocess.run([os.environ["SANDLOT"], "devices"], check=True)
+        if args.torch_device == "cuda" and sandlot("devices")["auto"] == "cpu":
+            sys.exit(
+                "Vulkan shows no hardware GPU, so there is nothing to compare with CUDA; install the card's Vulkan driver"
+            )
         if subprocess.run([BENCHES / "checks", "--quiet"], check=False).returncode != 0:
             sys.exit("the operations' checks failed")
     print_counts()

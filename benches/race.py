@@ -72,7 +72,7 @@ def trained(reading: Reading, *flags: str, device: str = "cpu") -> Entrant:
 
 def loop(summary: dict[str, Any], _: float) -> tuple[float, float]:
     """The training loop's time, and the greedy return at its end."""
-    return summary["seconds"], sandlot("eval", summary["run"], "--episodes", "100")["mean_return"]
+    return summary["seconds"], sandlot("eval", summary["run"], "--episodes", "100", "--allow-programs")["mean_return"]
 
 
 def gradient_step(per_update: int) -> Reading:
@@ -114,7 +114,9 @@ def resolved(config: str) -> str:
     """A recipe's or a file's config, with every key."""
     with tempfile.NamedTemporaryFile("w+", suffix=".toml") as file:
         for source in (config, file.name):
-            text = subprocess.run([binary(), "show", source], check=True, stdout=subprocess.PIPE, text=True).stdout
+            text = subprocess.run(
+                [binary(), "show", source, "--allow-programs"], check=True, stdout=subprocess.PIPE, text=True
+            ).stdout
             Path(file.name).write_text(text)
     return text
 

@@ -92,7 +92,6 @@ def works() -> dict[str, Work]:
             trained(loop),
             rltools(THREADS),
             1.7,
-            sb3("dummy", [CORES]),
             rounds=1,
         ),
         "solve": Work(
@@ -102,6 +101,7 @@ def works() -> dict[str, Work]:
             sb3("recipe", ["1"]),
             25,
             sb3("served", ["1"], "Stable-Baselines3 on Sandlot's CartPole"),
+            rounds=1,
         ),
         "appo": Work(
             f"`cartpole-appo`, to a return of {SOLVED}", "cartpole-appo", trained(until_solved), {"RLlib": rllib}, 25

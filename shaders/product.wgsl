@@ -54,16 +54,21 @@ fn third(index: u32) -> f32 {
     return bitcast<f32>($third[argument(3u) + index]);
 }
 
+// Past its range, a driver may round f16 to its largest value. NaN makes the optimiser skip the step instead.
+fn narrow(x: f32) -> Stored {
+    return Stored(select(x, from_bits(0x7fc00000u), $half && abs(x) > 65504.0));
+}
+
 fn checked_a(block: u32, m: u32, k: u32) -> Stored {
     if m < $m && k < $k {
-        return Stored(a(block, m, k));
+        return narrow(a(block, m, k));
     }
     return Stored(0.0);
 }
 
 fn checked_b(block: u32, k: u32, n: u32) -> Stored {
     if n < $n && k < $k {
-        return Stored(b(block, k, n) * SCALE);
+        return narrow(b(block, k, n) * SCALE);
     }
     return Stored(0.0);
 }

@@ -90,7 +90,7 @@ def collect(agent: Agent, env: CartPoles, own: dict[str, Any]) -> None:
         for _ in range(own["rollout"]):
             seen = env.state.clone()
             log_probs = agent.networks[0](seen).log_softmax(-1)
-            action = (torch.rand(len(seen)) < log_probs[:, 1].exp()).long()[:, None]
+            action = (torch.rand_like(log_probs[:, 1]) < log_probs[:, 1].exp()).long()[:, None]
             steps.append((seen, action, log_probs.gather(1, action)[:, 0], *env.step(action[:, 0])))
         seen, action, log_prob, after, fell, over = (torch.stack(column) for column in zip(*steps, strict=True))
         value = agent.networks[1](seen)[..., 0]
@@ -135,10 +135,11 @@ def main() -> None:
     """Times the loop alone, in f32."""
     config, seed, (task, device, mode) = arguments()
     torch.manual_seed(seed)
-    torch.set_default_device(device)
     torch.backends.cudnn.allow_tf32, torch.backends.cudnn.benchmark = False, True
     own, graphs = config["algorithm"], mode == "graphs"
-    agent, env = Agent(config, graphs), CartPoles(config["run"]["envs"])
+    # Only for the set-up: a default device slows every call.
+    with torch.device(device):
+        agent, env = Agent(config, graphs), CartPoles(config["run"]["envs"])
     if task == "step":
         agent.advantage.normal_()
     step = prepared(agent.step, graphs)
@@ -160,10 +161,12 @@ def main() -> None:
     for _ in range(0, config["run"]["steps"], len(agent.target)):
         rollout()
         for _ in range(own["epochs"]):
-            for rows in torch.randperm(len(agent.target)).split(own["minibatch"]):
+            for rows in torch.randperm(len(agent.target), device=device).split(own["minibatch"]):
                 agent.chosen.copy_(rows)
                 step()
-    report(now() - start, greedy_return(agent))
+    seconds = now() - start
+    with torch.device(device):
+        report(seconds, greedy_return(agent))
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Stable-Baselines3, as a config says.
+"""Stable-Baselines3's PPO, as a config says.
 
 Its settings are the threads, and `dummy`, `processes`, `envpool`, `recipe` or `served`.
 """
@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from contest import arguments, env_id, greedy_return, report
 from sandlot_gymnasium import Env
-from stable_baselines3 import PPO, SAC
+from stable_baselines3 import PPO
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import SubprocVecEnv, VecEnv
 
@@ -66,7 +66,7 @@ def model_of(config: dict[str, Any], env: VecEnv, seed: int) -> Any:
         "policy_kwargs": {
             "net_arch": policy["hidden"],
             "activation_fn": activation,
-            "optimizer_kwargs": {"fused": True},
+            "optimizer_kwargs": {"fused": True, "eps": 1e-5},
         },
         "learning_rate": schedule(own["lr"], config["run"]["steps"]),
         "batch_size": own["minibatch"],
@@ -74,9 +74,7 @@ def model_of(config: dict[str, Any], env: VecEnv, seed: int) -> Any:
         "seed": seed,
         "device": "cpu",
     }
-    if own["plugin"] == "sac":
-        return SAC("MlpPolicy", env, learning_starts=own["warmup"], ent_coef=f"auto_{own['entropy_weight']}", **common)
-    common["policy_kwargs"]["optimizer_kwargs"]["eps"] = 1e-5
+
     lengths = {"n_steps": own["rollout"], "n_epochs": own["epochs"]}
     return PPO("MlpPolicy", env, gae_lambda=own["gae_lambda"], ent_coef=own["entropy_weight"], **lengths, **common)
 

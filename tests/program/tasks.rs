@@ -155,9 +155,10 @@ fn llvms_passes_are_chosen_better_than_at_random() {
 #[test]
 fn a_task_that_crashes_is_named_and_costs_only_its_own_score() {
     let desk = served("corpus = true, fatal = 'held-out', limit = 2");
-    let trained = desk.run(&format!("{PICK} --algorithm reinforce --steps 1k --set eval.every=100 --json"));
+    let trained =
+        desk.run(&format!("{PICK} --algorithm reinforce --set run.envs=8 --steps 1k --set eval.every=100 --json"));
     assert_eq!(trained.ends(0, &["on the task `held-out`"]).json()["restarts"], 2);
-    for command in ["eval run --allow-programs", "search run/config.toml --allow-programs"] {
+    for command in ["eval run --allow-programs", "search s.toml"] {
         let report = desk.json(command);
         // The time limit leaves room for one pick.
         assert!(report["splits"]["test"]["invalid"] == 1 && report["tasks"][0]["score"] == 7.0, "{report}");

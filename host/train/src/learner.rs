@@ -178,6 +178,11 @@ impl Learner {
         all.find(|health| self.mirror[health.range.end - 1] >= FAULT_STREAK).map(|health| &*health.name)
     }
 
+    /// Whether an optimiser has skipped its latest step.
+    pub fn is_faltering(&self) -> bool {
+        self.recording.graph.health().any(|health| self.mirror[health.range.end - 1] > 0.0)
+    }
+
     /// The optimiser steps that were skipped in the whole run, for values that were not finite.
     pub fn skipped(&self) -> u64 {
         self.recording.graph.health().map(|health| self.mirror[health.range.start] as u64).sum()

@@ -79,7 +79,7 @@ export class Slots {
     /** @type {bigint[]} */
     this.seeds = [];
     // Each is asked, since `spec` may set fields.
-    [this.spec] = this.episodes.map((episode) => episode.spec());
+    this.spec = this.episodes.map((episode) => episode.spec())[0];
     const { observation, action } = this.spec;
     this.actions = partsOf(action, "action");
     const masked = this.actions.filter(([, space]) => space.flags.masked);

@@ -136,9 +136,9 @@ pub fn chart(
 #[cfg(test)]
 mod tests {
     #[test]
-    fn a_band_has_the_median_and_the_extremes_of_the_runs_that_reach_each_place() {
+    fn a_band_has_the_median_and_the_extremes_in_which_a_run_that_has_ended_stays_level() {
         let lines =
             [vec![[0.0, 0.0], [2.0, 4.0], [4.0, 8.0]], vec![[1.0, 0.0], [3.0, 2.0]], vec![[0.0, 9.0], [2.0, 9.0]]];
-        assert_eq!(super::band(&lines), [[0.0, 0.0, 4.5, 9.0], [2.0, 1.0, 4.0, 9.0], [4.0, 8.0, 8.0, 8.0]]);
+        assert_eq!(super::band(&lines), [[0.0, 0.0, 4.5, 9.0], [2.0, 1.0, 4.0, 9.0], [4.0, 2.0, 8.0, 9.0]]);
     }
 }

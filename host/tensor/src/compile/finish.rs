@@ -14,31 +14,33 @@ pub(super) fn fold(nodes: &mut [Node], roots: &Roots) {
             Op::Binary(function @ (Binary::Gate | Binary::TanhSlope)) if nodes[args[1]].is_computed() => {
                 (Product::Input, Finish::Slope(function))
             }
-            Op::Concat { outer: 1 } => {
-                nodes[id].args = join_biases(nodes, &uses, args);
-                continue;
-            }
             _ => continue,
         };
-        if let Some(window) = own_product(nodes, &uses, args[0], wanted) {
+        if let Op::Product(product, window, Finish::Nothing) = nodes[args[0]].op
+            && product == wanted
+            && uses[args[0]] == 1
+        {
             nodes[id].op = Op::Product(wanted, window, finish);
             nodes[id].args = [&nodes[args[0]].args, &args[1..]].concat();
         }
     }
 }
 
-/// An optimiser lays gradients end to end, where a bias's follows its weight's.
-fn join_biases(nodes: &mut [Node], uses: &[usize], mut parts: Vec<Id>) -> Vec<Id> {
-    parts.dedup_by(|&mut bias, &mut weight| {
-        let window = own_product(nodes, uses, weight, Product::Weight);
-        let window = window.filter(|&window| summed(nodes, bias, window) == Some(nodes[weight].args[1]));
-        if let Some(window) = window {
-            nodes[weight].op = Op::Product(Product::Weight, window, Finish::Bias);
-            nodes[weight].width += window.outputs;
+/// An optimiser lays gradients end to end, where a bias's follows its weight's. Such parts become one new node.
+///
+/// That is so even if something else reads them, so that watching a gradient does not change how it is rounded.
+pub(super) fn join_biases(nodes: &mut Vec<Node>, parts: &mut Vec<Id>) {
+    parts.dedup_by(|&mut bias, weight| {
+        let Op::Product(Product::Weight, window, Finish::Nothing) = nodes[*weight].op else { return false };
+        let is_pair = summed(nodes, bias, window) == Some(nodes[*weight].args[1]);
+        if is_pair {
+            let (op, width) =
+                (Op::Product(Product::Weight, window, Finish::Bias), nodes[*weight].width + window.outputs);
+            nodes.push(Node { op, width, ..nodes[*weight].clone() });
+            *weight = nodes.len() - 1;
         }
-        window.is_some()
+        is_pair
     });
-    parts
 }
 
 /// What a node is the sum of, over the batch and the pixels of a layer's result.
@@ -51,11 +53,6 @@ fn summed(nodes: &[Node], id: Id, window: Window) -> Option<Id> {
             (nodes[*rows].op == over_pixels).then(|| nodes[*rows].args[0])
         }
     }
-}
-
-fn own_product(nodes: &[Node], uses: &[usize], id: Id, wanted: Product) -> Option<Window> {
-    let Op::Product(product, window, Finish::Nothing) = nodes[id].op else { return None };
-    (product == wanted && uses[id] == 1).then_some(window)
 }
 
 /// How often live nodes, and the program itself, use each node.

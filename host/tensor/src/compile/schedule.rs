@@ -73,6 +73,9 @@ fn legalise(source: &[Node], roots: Roots) -> (Vec<Node>, Roots) {
             moved.push(node.args[0]);
             continue;
         }
+        if node.op == (Op::Concat { outer: 1 }) {
+            finish::join_biases(&mut nodes, &mut node.args);
+        }
         if node.is_computed() && Domain::of(&node).is_none() {
             for arg in &mut node.args {
                 if !matches!(nodes[*arg].op, Op::State(_)) {

@@ -151,19 +151,20 @@ impl WithSimd for DotProducts<'_> {
     type Output = ();
 
     #[inline(always)]
-    fn with_simd<S: Simd>(self, simd: S) {
-        const TOGETHER: usize = 8;
+    fn with_simd<S: Simd>(self, _: S) {
+        const TOGETHER: usize = 4;
         let Self { tiling, x, dy, stride, weights, bias } = self;
         let outputs = tiling.window.outputs;
         bias.fill(0.0);
         for (rows, output) in dy.chunks_exact(stride).zip((0..bias.len()).cycle()) {
             bias[output] += fold_all(Fold::Sum, rows);
         }
-        let (x, dy, vectors) = (S::as_simd_f32s(x).0, S::as_simd_f32s(dy).0, stride / S::F32_LANES);
+        // In as many lanes on every instruction set, so that all round alike.
+        let (x, dy, vectors) = (x.as_chunks::<LANES>().0, dy.as_chunks::<LANES>().0, stride / LANES);
         for Piece { rows, runs, .. } in &tiling.pieces {
             for first in (0..rows.len()).step_by(TOGETHER) {
                 for output in 0..outputs {
-                    let mut sums = [simd.splat_f32s(0.0); TOGETHER];
+                    let mut sums = [[0f32; LANES]; TOGETHER];
                     for run in &tiling.runs[runs.clone()] {
                         let mut xs = [&x[..0]; TOGETHER];
                         for (i, own) in xs.iter_mut().enumerate() {
@@ -172,12 +173,14 @@ impl WithSimd for DotProducts<'_> {
                         let dy = &dy[(run.right * outputs + output) * vectors..][..vectors];
                         for index in 0..vectors {
                             for i in 0..TOGETHER {
-                                sums[i] = simd.mul_add_e_f32s(xs[i][index], dy[index], sums[i]);
+                                for lane in 0..LANES {
+                                    sums[i][lane] = xs[i][index][lane].mul_add(dy[index][lane], sums[i][lane]);
+                                }
                             }
                         }
                     }
                     for (row, sum) in (rows.start + first..rows.end).zip(sums) {
-                        weights[row * outputs + output] = simd.reduce_sum_f32s(sum);
+                        weights[row * outputs + output] = fold_all(Fold::Sum, &sum);
                     }
                 }
             }

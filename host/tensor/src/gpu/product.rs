@@ -126,6 +126,7 @@ impl Matrices {
         let [first, second, third, target] = places.map(page);
         let texts = [
             ("stored", if half { "f16" } else { "f32" }),
+            ("half", &half.to_string()),
             ("image", &pair(window.image)),
             ("result", &pair(window.result())),
             ("kernel", &pair(window.kernel)),

@@ -197,7 +197,9 @@ impl<'a> Session<'a> {
             session.trainer.learners.iter_mut().try_for_each(|learner| learner.update(step, updates))
         });
         // If there is another batch to record, the device's results can wait until that has been done.
-        let hurried = self.trainer.pipeline.as_ref().is_some_and(Pipeline::is_ahead);
+        let hurried = self.trainer.pipeline.as_ref().is_some_and(Pipeline::is_ahead)
+            && self.parameters.is_none()
+            && !self.trainer.learners.iter().any(Learner::is_faltering);
         let checked = updated.and_then(|()| if hurried { self.check_optimizers() } else { self.catch_up() });
         checked.map_err(|error| error.during(format_args!("at step {step}")))?;
         self.trainer.progress.updates += 1;
@@ -248,7 +250,7 @@ impl<'a> Session<'a> {
             due(settings.checkpoint.every) || patience > 0.0 && self.saved.time.elapsed().as_secs_f64() >= patience;
         let evaluate_due = due(settings.eval.every) || step >= settings.run.steps;
         if log_due || save_due || evaluate_due || self.pending.is_some() {
-            self.catch_up()?;
+            self.catch_up().map_err(|error| error.during(format_args!("at step {step}")))?;
         }
 
         let improved = (evaluate_due || self.pending.is_some())
@@ -298,7 +300,9 @@ impl<'a> Session<'a> {
 
     fn rescue(mut self, error: Error, sound: Sound) -> Error {
         self.trainer.pipeline.iter_mut().for_each(|pipeline| _ = pipeline.stop());
+        // The last update's failure may show only now.
         if sound != Sound::Nothing
+            && self.catch_up().is_ok()
             && !self.trainer.sampler.misacted()
             && self.trainer.progress.step > self.saved.step
             && let Err(problem) = self.save(sound == Sound::Everything, false)

@@ -80,7 +80,7 @@ impl Algorithm for Probe {
     fn update(&mut self, learner: &Learner) -> Result<()> {
         learner.run(self.compare);
         while std::hint::black_box(self.options.fault == "spin") {}
-        while self.options.fault == "endless-update" {
+        while std::hint::black_box(self.options.fault == "endless-update") {
             learner.run(self.compare);
         }
         self.count = self.count.wrapping_add(1);
