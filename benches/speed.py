@@ -13,8 +13,9 @@ from race import Entrant, Result, Work, gradient_step, loop, peer, race_all, tra
 CORES = str(os.cpu_count() or 1)
 THREADS = sorted({"1", CORES})
 SOLVED = 450
-# Ray listens on every interface that it finds, so it is shown only a loopback.
-ISOLATED = ["unshare", "--map-root-user", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
+# Ray listens on every interface that it finds, so it is shown only a loopback. Its many processes end with the first.
+NAMESPACES = ["--map-root-user", "--net", "--pid", "--fork", "--kill-child", "--mount-proc"]
+ISOLATED = ["unshare", *NAMESPACES, "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
 
 
 def threads(count: str) -> str:

@@ -22,10 +22,8 @@ fn main(
     @builtin(subgroup_id) quarter: u32,
 ) {
     let place = locate(workgroup_number(id, count), vec2(TILE));
-    let block = place.x;
-    if block >= $blocks {
-        return;
-    }
+    // A spare workgroup goes through the motions, since the matrix operations may not follow a return.
+    let block = min(place.x, $blocks - 1u);
     let near = unflatten(quarter, vec2(2u)) * 2u * SIDE;
     let far = near + SIDE;
     for (var index = lane; index < TILE * TILE; index += THREADS) {
@@ -69,6 +67,9 @@ fn main(
     coopStoreT(lower_left, &tile_c[far.x * TILE + near.y], TILE);
     coopStoreT(lower_right, &tile_c[far.x * TILE + far.y], TILE);
     workgroupBarrier();
+    if place.x >= $blocks {
+        return;
+    }
     for (var index = lane; index < TILE * TILE; index += THREADS) {
         if place.y + index / TILE < $m {
             put(block, place.y + index / TILE, place.z + index % TILE, tile_c[index]);

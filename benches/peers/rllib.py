@@ -9,6 +9,8 @@ import time
 from contest import arguments, env_id, report
 
 PATIENCE = 600
+# Far more than its fragments need. By default it takes a third of the machine's memory.
+STORE_BYTES = 500_000_000
 
 
 def main() -> None:
@@ -19,7 +21,13 @@ def main() -> None:
 
     config, seed, (goal,) = arguments()
     own, policy = config["algorithm"], config["policy"]
-    ray.init(address="local", include_dashboard=False, log_to_driver=False, _node_ip_address="127.0.0.1")
+    ray.init(
+        address="local",
+        include_dashboard=False,
+        log_to_driver=False,
+        object_store_memory=STORE_BYTES,
+        _node_ip_address="127.0.0.1",
+    )
     network = {"fcnet_hiddens": policy["hidden"], "fcnet_activation": policy["activation"], "vf_share_layers": False}
     algorithm = (
         APPOConfig()

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::num::NonZeroU64;
 
-use super::adapter::Gpu;
+use super::adapter::{Gpu, Variants};
 use super::heap::Heap;
 use super::launch::{ARGUMENT_WORDS, Launch, Launcher, Shader};
 use super::memory::Buffer;
@@ -87,7 +87,7 @@ struct Compiler<'a> {
 
 impl<'a> Compiler<'a> {
     fn new(gpu: &'a Gpu, minibatch: &Buffer, arguments: &Buffer, pages: &[Buffer]) -> Self {
-        let (device, variants) = (&gpu.device, gpu.variants);
+        let device = &gpu.device;
         let bindings = bind_group_layout(device, pages.len());
         let layout = wgpu::PipelineLayoutDescriptor { bind_group_layouts: &[Some(&bindings)], ..Default::default() };
         let window =
@@ -100,15 +100,7 @@ impl<'a> Compiler<'a> {
             device.create_bind_group(&wgpu::BindGroupDescriptor { label: None, layout: &bindings, entries: &entries });
         gpu.count(|counts| counts.objects += 1);
 
-        let mut prelude = String::from(match (variants.half, variants.cooperative) {
-            (false, _) => "",
-            (true, None) => "enable f16;\n",
-            (true, Some(_)) => "enable f16, wgpu_cooperative_matrix;\n",
-        });
-        prelude += include_str!("../../../../shaders/prelude.wgsl");
-        prelude.extend((0..pages.len()).map(|page| {
-            format!("@group(0) @binding({}) var<storage, read_write> page{page}: array<u32>;\n", page + 2)
-        }));
+        let prelude = prelude(gpu.variants, pages.len());
         let (compiled, chosen) = Default::default();
         Self { gpu, layout: device.create_pipeline_layout(&layout), bind_group, prelude, compiled, chosen }
     }
@@ -139,6 +131,19 @@ impl<'a> Compiler<'a> {
     }
 }
 
+/// What every shader starts with.
+pub(super) fn prelude(variants: Variants, pages: usize) -> String {
+    let extensions = match (variants.half, variants.cooperative) {
+        (false, _) => "",
+        (true, None) => "enable f16;\n",
+        (true, Some(_)) => "enable f16, wgpu_cooperative_matrix;\n",
+    };
+    let binding = |page| format!("@group(0) @binding({}) var<storage, read_write> page{page}: array<u32>;\n", page + 2);
+    String::from(extensions)
+        + include_str!("../../../../shaders/prelude.wgsl")
+        + &String::from_iter((0..pages).map(binding))
+}
+
 /// The minibatch, a window into the arguments, and then the pages.
 fn bind_group_layout(device: &wgpu::Device, pages: usize) -> wgpu::BindGroupLayout {
     let entry = |binding: u32| {
@@ -160,6 +165,11 @@ fn compile(device: &wgpu::Device, layout: &wgpu::PipelineLayout, source: String)
         label: None,
         source: wgpu::ShaderSource::Wgsl(source.into()),
     });
+    // The device's own error does not say what is wrong.
+    let messages = pollster::block_on(module.get_compilation_info()).messages;
+    for found in messages.iter().filter(|found| found.message_type == wgpu::CompilationMessageType::Error) {
+        tracing::error!("{}", found.message);
+    }
     device.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
         label: None,
         layout: Some(layout),

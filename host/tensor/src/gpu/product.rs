@@ -174,3 +174,30 @@ fn pair([a, b]: [usize; 2]) -> String {
 fn longest_sum(limits: GpuLimits) -> usize {
     (limits.iterations / ITERATIONS_PER_DEPTH).max(1) * DEPTH
 }
+
+#[cfg(test)]
+mod tests {
+    use wgpu::naga::front::wgsl;
+    use wgpu::naga::valid::{Capabilities, ValidationFlags, Validator};
+
+    use super::super::Variants;
+    use super::super::pipelines::prelude;
+    use super::*;
+
+    /// Few adapters can run it, so the other tests may never compile it.
+    #[test]
+    fn the_shader_for_matrix_units_is_valid() {
+        let limits = GpuLimits { page_bytes: 1 << 20, pages: 1, workgroups: 65_535, iterations: 60_000 };
+        for product in [Product::Forward, Product::Input, Product::Weight] {
+            for units in [[8, 8], [16, 32]] {
+                let matrices = Matrices::new(product, Window::dense(1, 64, 48), Finish::Nothing, 100, limits);
+                let source = prelude(Variants { subgroups: true, half: true, cooperative: Some(units) }, 1)
+                    + &matrices.common([Place::default(); 4], true, false)
+                    + &matrices.cooperative(units).source;
+                let module = wgsl::parse_str(&source).unwrap();
+                let checked = Validator::new(ValidationFlags::all(), Capabilities::all()).validate(&module);
+                assert_eq!(checked.err().map(|error| error.emit_to_string(&source)), None);
+            }
+        }
+    }
+}
