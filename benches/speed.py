@@ -33,8 +33,16 @@ def sb3(kind: str, counts: list[str], title: str = "Stable-Baselines3") -> dict[
 
 
 def rltools(counts: list[str]) -> dict[str, Entrant]:
-    """Likewise."""
-    return {f"RLtools, {threads(count)}": peer("rl_tools", OPENBLAS_NUM_THREADS=count) for count in counts}
+    """Likewise. Each compiles in an earlier process, so that the compiler's memory is not counted."""
+
+    def entrant(count: str) -> Entrant:
+        def run(config: Path, seed: int) -> Result:
+            peer("rl_tools", "compile")(config, seed)
+            return peer("rl_tools", OPENBLAS_NUM_THREADS=count)(config, seed)
+
+        return run
+
+    return {f"RLtools, {threads(count)}": entrant(count) for count in counts}
 
 
 def until_solved(summary: dict[str, Any], _: float) -> tuple[float, float]:

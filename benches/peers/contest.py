@@ -8,7 +8,9 @@ from pathlib import Path
 from typing import Any
 
 IDS = {"cartpole": "CartPole-v1", "pendulum": "Pendulum-v1"}
-EPISODES = 30
+# Pendulum's return depends so much on the start that fewer would hide a difference of a tenth.
+EPISODES = {"Pendulum-v1": 1000}
+USUAL_EPISODES = 100
 
 
 def arguments() -> tuple[dict[str, Any], int, list[str]]:
@@ -26,13 +28,13 @@ def greedy_return(name: str, act: Callable[[Any], Any]) -> float:
     """The mean over some episodes in Gymnasium."""
     import gymnasium
 
-    env, total = gymnasium.make(name), 0.0
-    for seed in range(EPISODES):
+    env, total, episodes = gymnasium.make(name), 0.0, EPISODES.get(name, USUAL_EPISODES)
+    for seed in range(episodes):
         observation, over = env.reset(seed=seed)[0], False
         while not over:
             observation, reward, terminated, truncated, _ = env.step(act(observation))
             total, over = total + float(reward), terminated or truncated
-    return total / EPISODES
+    return total / episodes
 
 
 def report(seconds: float, score: float | None = None) -> None:

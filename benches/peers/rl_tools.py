@@ -1,4 +1,4 @@
-"""RLtools on Pendulum, as a config says. It compiles a trainer for each config, which is not timed."""
+"""RLtools on Pendulum, as a config says. It compiles a trainer for each config, which the setting `compile` does alone."""
 
 import time
 from pathlib import Path
@@ -41,8 +41,11 @@ def trainer(config: dict[str, Any]) -> Any:
 
 def main() -> None:
     """Times the loop alone."""
-    config, seed, _ = arguments()
+    config, seed, settings = arguments()
     state = trainer(config).State(seed)
+    if settings == ["compile"]:
+        report(0)
+        return
     start = time.perf_counter()
     while not state.step():
         pass

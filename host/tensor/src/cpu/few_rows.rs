@@ -17,6 +17,7 @@ pub(super) struct FewRows<'a> {
     pub finish: Finish,
     pub y: &'a mut [f32],
     pub rows: usize,
+    pub outputs: usize,
     pub stride: usize,
 }
 
@@ -30,43 +31,57 @@ impl FewRows<'_> {
 impl WithSimd for FewRows<'_> {
     type Output = ();
 
+    /// Takes two rows at once where one would leave the multipliers waiting.
     #[inline(always)]
-    fn with_simd<S: Simd>(self, simd: S) {
-        if S::F32_LANES * 8 > GROUP { self.run::<S, 4>(simd) } else { self.run::<S, 8>(simd) }
+    fn with_simd<S: Simd>(mut self, simd: S) {
+        let mut row = 0;
+        while row < self.rows {
+            row += match self.rows - row {
+                _ if S::F32_LANES * 8 <= GROUP => self.run::<S, 1, 8>(simd, row),
+                1 => self.run::<S, 1, 4>(simd, row),
+                _ => self.run::<S, 2, 4>(simd, row),
+            };
+        }
     }
 }
 
 impl FewRows<'_> {
+    /// Fills `R` rows, `N` vectors at a time, and returns `R`.
     #[inline(always)]
-    fn run<S: Simd, const N: usize>(self, simd: S) {
-        let Self { x, weight, bias, finish, y, rows, stride } = self;
-        let (inputs, outputs) = (x.len() / stride, y.len() / stride);
+    fn run<S: Simd, const R: usize, const N: usize>(&mut self, simd: S, row: usize) -> usize {
+        let &mut Self { x, weight, bias, finish, ref mut y, outputs, stride, .. } = self;
         let floor = if finish == Finish::Apply(Unary::Relu) { 0.0 } else { f32::NEG_INFINITY };
         for first in (0..outputs).step_by(N * S::F32_LANES) {
             let vectors = |values: &[f32]| {
                 *S::as_simd_f32s(&values[first..]).0.first_chunk::<N>().expect("outputs come in groups")
             };
-            for row in 0..rows {
-                let mut sums = bias.map_or([simd.splat_f32s(0.0); N], vectors);
-                for input in 0..inputs {
-                    let (factor, weights) =
-                        (simd.splat_f32s(x[input * stride + row]), vectors(&weight[input * outputs..]));
+            let mut sums = [bias.map_or([simd.splat_f32s(0.0); N], vectors); R];
+            for (x, weights) in x.chunks(stride).zip(weight.chunks(outputs)) {
+                let weights = vectors(weights);
+                for r in 0..R {
+                    let factor = simd.splat_f32s(x[row + r]);
                     for i in 0..N {
-                        sums[i] = simd.mul_add_e_f32s(factor, weights[i], sums[i]);
+                        sums[r][i] = simd.mul_add_e_f32s(factor, weights[i], sums[r][i]);
                     }
                 }
-                // A copy, so that the sums themselves stay in registers.
-                let mut found = std::hint::black_box(sums);
-                let found: &mut [f32] = bytemuck::cast_slice_mut(&mut found);
-                if finish == Finish::Apply(Unary::Tanh) {
-                    for sum in &mut *found {
-                        *sum = Unary::Tanh.apply(*sum);
-                    }
+            }
+            // A copy, so that the sums themselves stay in registers.
+            let mut found = std::hint::black_box(sums);
+            let found: &mut [f32] = bytemuck::cast_slice_mut(found.as_flattened_mut());
+            if finish == Finish::Apply(Unary::Tanh) {
+                for sum in &mut *found {
+                    *sum = Unary::Tanh.apply(*sum);
                 }
-                for (output, &sum) in found.iter().enumerate() {
-                    y[(first + output) * stride + row] = pick(floor > sum, floor, sum);
+            }
+            for sum in &mut *found {
+                *sum = pick(floor > *sum, floor, *sum);
+            }
+            for (output, y) in (0..N * S::F32_LANES).zip(y[first * stride + row..].chunks_mut(stride)) {
+                for r in 0..R {
+                    y[r] = found[r * N * S::F32_LANES + output];
                 }
             }
         }
+        R
     }
 }

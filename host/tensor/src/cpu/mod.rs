@@ -83,7 +83,7 @@ pub(crate) struct CpuBackend {
     team: Arc<Team>,
     arch: Arch,
     plans: Vec<(Plan, Layout)>,
-    state: Vec<f32>,
+    state: Block,
     shared: Block,
     /// For each slice: what outlives a phase, its totals, and its rows' numbers in the table.
     slices: Block,
@@ -112,7 +112,7 @@ impl CpuBackend {
             team,
             arch: Arch::new(),
             plans,
-            state: vec![0.0; graph.state_len()],
+            state: Block::new(graph.state_len()),
             shared,
             slices,
             scratch,
@@ -124,7 +124,7 @@ impl CpuBackend {
     fn run_phases(&mut self, plan: usize, phases: Range<usize>, minibatch: Minibatch, table: &mut Table) {
         let (plan, layout) = &self.plans[plan];
         table.addresses(&mut self.columns, Raw);
-        let (state, shared) = (Raw(self.state.as_mut_ptr()), self.shared.start());
+        let (state, shared) = (self.state.start(), self.shared.start());
         let (slices, scratch) = (self.slices.start(), self.scratch.start());
         let (columns, table_batch, arch) = (&self.columns[..], table.batch(), self.arch);
         let frame = |slice: usize, thread: usize| Frame {
@@ -187,12 +187,12 @@ impl Backend for CpuBackend {
     }
 
     fn read(&mut self, ranges: &[Range<usize>], values: &mut Vec<f32>) -> Result<()> {
-        ranges.iter().for_each(|range| values.extend_from_slice(&self.state[range.clone()]));
+        ranges.iter().for_each(|range| values.extend_from_slice(&self.state.values()[range.clone()]));
         Ok(())
     }
 
     fn write(&mut self, offset: usize, values: &[f32]) -> Result<()> {
-        self.state[offset..][..values.len()].copy_from_slice(values);
+        self.state.values()[offset..][..values.len()].copy_from_slice(values);
         Ok(())
     }
 

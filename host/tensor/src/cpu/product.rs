@@ -33,6 +33,7 @@ pub(super) unsafe fn run(arch: Arch, frame: &Frame, tiling: &Tiling, args: &[Buf
                 finish: tiling.finish,
                 y: frame.write(out),
                 rows,
+                outputs,
                 stride,
             });
         }

@@ -1,7 +1,7 @@
 //! Runs many episodes of an [`Environment`].
 
 use crate::batched::{Batched, Episodes, Slot, take_start};
-use crate::columns::{Columns, Rows};
+use crate::columns::{Columns, Rows, Views};
 use crate::environment::{Action, Environment, Start, Step};
 use crate::plugin::Result;
 
@@ -55,7 +55,7 @@ impl<E: Environment> Batched for Slots<E> {
             let step = step.truncated(step.truncated || slot.steps >= *time_limit);
             rows.set(index, step);
             if step.terminated || step.truncated {
-                slot.episode.observe(options, &mut rows.finals.row());
+                observe(std::slice::from_ref(slot), options, &mut rows.finals);
                 metrics.push(slot.episode.metrics());
                 *slot = Slot::new(E::reset(options, take_start(&mut upcoming[index])?));
             }
@@ -70,7 +70,13 @@ impl<E: Environment> Batched for Slots<E> {
     }
 
     fn observe(&mut self) {
-        self.episodes.slots.iter().for_each(|slot| slot.episode.observe(&self.options, &mut self.rows.now.row()));
+        observe(&self.episodes.slots, &self.options, &mut self.rows.now);
         self.rows.now.deliver();
     }
+}
+
+/// The only caller of the plugin's own, which is therefore inlined. In WebAssembly each call checks the deadline.
+#[inline(never)]
+fn observe<E: Environment>(slots: &[Slot<E>], options: &E::Options, views: &mut Views) {
+    slots.iter().for_each(|slot| slot.episode.observe(options, &mut views.row()));
 }
