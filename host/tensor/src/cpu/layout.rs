@@ -10,6 +10,10 @@ use crate::table::{Dtype, Table};
 
 /// Each slice adds a copy of the gradients to be summed, so very large batches get larger slices instead.
 const MAX_SLICES: usize = 64;
+/// But larger slices leave the cache, so they stop growing once those copies come to this many values for each row.
+const TOTALS_PER_ROW: usize = 16;
+/// Or at this batch, if that is more.
+const LARGE_SLICE: usize = 320;
 /// Rows wider than this, such as images, leave the cache in any case, so their slices are kept small.
 const WIDE_ROW: usize = 4096;
 /// Rows up to this wide take so little arithmetic that a slice's own cost counts, so their slices are kept large.
@@ -128,7 +132,9 @@ fn slice_batch(plan: &Plan) -> usize {
     let widest = plan.buffers.iter().filter(|buffer| buffer.lead != Lead::None).map(|buffer| buffer.width).max();
     let least = if widest <= Some(NARROW_ROW) && time * batch >= 256 { 128 } else { 64 };
     let rows = if widest > Some(WIDE_ROW) { 32 } else { (time * batch / 16).next_multiple_of(64).clamp(least, 256) };
-    (rows / time).max(batch.div_ceil(MAX_SLICES)).next_multiple_of(LANES).min(batch)
+    let totals: usize = plan.steps().filter_map(Step::total).map(|total| plan.buffers[total].width).sum();
+    let grown = batch.div_ceil(MAX_SLICES).min((totals / TOTALS_PER_ROW).max(LARGE_SLICE));
+    (rows / time).max(grown).next_multiple_of(LANES).min(batch)
 }
 
 fn spaces(plan: &Plan) -> Vec<Space> {
