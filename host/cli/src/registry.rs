@@ -132,7 +132,7 @@ impl Registry {
         }
         let wasm = match builtin {
             Some((_, wasm)) => Cow::Borrowed(wasm),
-            None if path.is_dir() => {
+            None if path.is_dir() && !name.is_empty() => {
                 let built = Path::new(name).join(crate::authoring::name_of(&path) + ".wasm");
                 let help = format!("`sandlot plugin build {name}` makes {}; name that file", built.display());
                 return Err(Error::new(format!("`{name}` is a folder")).help(help));
