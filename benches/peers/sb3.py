@@ -62,21 +62,21 @@ def model_of(config: dict[str, Any], env: VecEnv, seed: int) -> Any:
     """The same networks, batches and epochs."""
     policy, own = config["policy"], config["algorithm"]
     activation = torch.nn.ReLU if policy["activation"] == "relu" else torch.nn.Tanh
-    common = {
-        "policy_kwargs": {
-            "net_arch": policy["hidden"],
-            "activation_fn": activation,
-            "optimizer_kwargs": {"fused": True, "eps": 1e-5},
-        },
-        "learning_rate": schedule(own["lr"], config["run"]["steps"]),
-        "batch_size": own["minibatch"],
-        "gamma": own["gamma"],
-        "seed": seed,
-        "device": "cpu",
-    }
-
-    lengths = {"n_steps": own["rollout"], "n_epochs": own["epochs"]}
-    return PPO("MlpPolicy", env, gae_lambda=own["gae_lambda"], ent_coef=own["entropy_weight"], **lengths, **common)
+    networks = {"net_arch": policy["hidden"], "activation_fn": activation}
+    return PPO(
+        "MlpPolicy",
+        env,
+        policy_kwargs=networks | {"optimizer_kwargs": {"fused": True, "eps": 1e-5}},
+        learning_rate=schedule(own["lr"], config["run"]["steps"]),
+        n_steps=own["rollout"],
+        batch_size=own["minibatch"],
+        n_epochs=own["epochs"],
+        gamma=own["gamma"],
+        gae_lambda=own["gae_lambda"],
+        ent_coef=own["entropy_weight"],
+        seed=seed,
+        device="cpu",
+    )
 
 
 def recipe(seed: int, served: bool) -> Any:
