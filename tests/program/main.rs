@@ -42,6 +42,7 @@ mod stages;
 mod structure;
 mod sweep;
 mod tasks;
+mod tensors;
 mod tutorial;
 mod updates;
 mod workshop;

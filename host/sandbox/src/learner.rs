@@ -34,7 +34,7 @@ pub struct Steering {
     pub logged: BTreeMap<String, (f64, f64)>,
     /// The replay buffer, if the algorithm has asked for one.
     pub experience: Option<Box<dyn Experience>>,
-    graph: Arc<Graph>,
+    pub(crate) graph: Arc<Graph>,
     key: Key,
     steps: u64,
     updates: u64,

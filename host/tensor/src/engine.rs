@@ -9,7 +9,7 @@ use crate::compile::{Plan, Setting};
 use crate::cpu::{CpuBackend, Team};
 use crate::error::{Error, Result, invalid, require, within};
 use crate::gpu::{Gpu, GpuBackend, StagedColumns};
-use crate::graph::{Graph, Program, View};
+use crate::graph::{Graph, Program, Shows, View};
 use crate::parallel::{Collective, Command, DataParallel};
 use crate::shape::Size;
 use crate::staged::{DeviceCopy, Staged};
@@ -75,6 +75,8 @@ pub struct Engine {
     /// Set after [`Graph::watch_numerics`]: the offset in the state where a failed check's number is stored, and the
     /// names of each plan's checks.
     numerics: Option<(usize, Vec<CheckNames>)>,
+    /// The name of each program that shows tensors, and what it shows.
+    shows: HashMap<Program, (String, Shows)>,
 }
 
 /// A program's name, and a description of each value that it checks for being finite, last first.
@@ -98,7 +100,7 @@ impl Engine {
         let rows = time.saturating_mul(batch);
         require!(rows > 0, "engine", "the table has no rows");
         within(rows, MAX_ROWS, || "the number of steps in a batch".into())?;
-        let (mut wanted, mut programs) = (Vec::new(), HashMap::new());
+        let (mut wanted, mut programs, mut shows) = (Vec::new(), HashMap::new(), HashMap::new());
         let (mut inputs, mut outputs) = (BTreeSet::from_iter(valid), BTreeSet::new());
         for &program in workload.programs {
             let effects = graph.effects(program)?;
@@ -117,11 +119,14 @@ impl Engine {
             let (size, full) = (count.min(units), wanted.len());
             for batch in [size, units % size].into_iter().filter(|&batch| batch > 0) {
                 let size = Size { time: length, batch };
-                wanted.push((program, Setting { size, whole: size, exploring, valid }));
+                wanted.push((program, Setting { size, whole: size, exploring, valid, shows: true }));
             }
             programs.insert(program, Compiled { units, size, full, rest: wanted.len() - 1 });
             inputs.extend(graph.reads(program)?);
             outputs.extend(graph.writes(program)?);
+            if !effects.shows.tensors.is_empty() {
+                shows.insert(program, (effects.name.clone(), effects.shows.clone()));
+            }
         }
         let plans = wanted.iter().map(|&(program, setting)| Plan::new(graph, program, setting));
         let plans = plans.collect::<Result<Vec<_>>>()?;
@@ -133,7 +138,9 @@ impl Engine {
         }
         let watched = |offset| (offset, plans.iter().map(|plan| (plan.name.clone(), plan.checks.clone())).collect());
         let numerics = graph.numerics.map(watched);
-        let columns = || inputs.union(&outputs).map(|&column| (column, graph.column_spec(column)));
+        let digests = || shows.values().flat_map(|(_, shows)| shows.columns());
+        let stored = BTreeSet::from_iter(inputs.union(&outputs).copied().chain(digests()));
+        let columns = || stored.iter().map(|&column| (column, graph.column_spec(column)));
         let bytes = columns().map(|(_, spec)| spec.row_bytes()).sum::<usize>().saturating_mul(rows);
         within(bytes, graph.limits.bytes, || format!("the size in bytes of a batch of {rows} steps"))?;
         let table = Table::new(columns(), time, batch);
@@ -170,6 +177,7 @@ impl Engine {
             state_read,
             pools_rows,
             numerics,
+            shows,
         })
     }
 
@@ -245,8 +253,20 @@ impl Engine {
                 Minibatch { noise, order, first_unit: first as u32, units: units as u32, first_row: pass.first_row };
             self.backend.run(if first + size <= units { full } else { rest }, minibatch, &mut self.table)?;
         }
+        let checked = self.check_numerics(full);
+        if let Some((name, shows)) = self.shows.get(&program)
+            && let Some(run) = shows.count_run(matches!(checked, Err(Error::NotFinite { .. })))
+        {
+            self.backend.download(&mut self.table, &Vec::from_iter(shows.columns()))?;
+            shows.print(name, run, &self.table);
+        }
+        checked
+    }
+
+    /// Fails if numerics are watched, and a plan that has just run met a value that is not finite.
+    fn check_numerics(&mut self, plan: usize) -> Result<()> {
         let Some((offset, plans)) = &self.numerics else { return Ok(()) };
-        let (mut found, (program, checks)) = (Vec::new(), &plans[full]);
+        let (mut found, (program, checks)) = (Vec::new(), &plans[plan]);
         self.backend.read(std::slice::from_ref(&(*offset..offset + 1)), &mut found)?;
         let first = (found[0] as usize).checked_sub(1).and_then(|index| checks.get(index));
         first.map_or(Ok(()), |node| Err(Error::NotFinite { program: program.clone(), node: node.clone() }))

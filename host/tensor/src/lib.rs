@@ -34,8 +34,8 @@ pub use engine::{Device, Engine, Workload, merge_ranges};
 pub use error::{Error, Result};
 pub use gpu::{AdapterInfo, Budget, Gpu, GpuCounts, GpuLimits, Tiles, Variants, adapters};
 pub use graph::{
-    Distribution, FAULT_STREAK, Graph, GraphLimits, Health, Init, Method, Metric, Optimizer, Program, Role, ScanBody,
-    Step, Tensor, Variable, VariableInfo, View,
+    Distribution, FAULT_STREAK, Graph, GraphLimits, Health, Init, Method, Metric, Optimizer, Printer, Program, Role,
+    ScanBody, Step, Tensor, Variable, VariableInfo, View,
 };
 pub use op::{Binary, Fold, Unary};
 pub use parallel::{Collective, Command};

@@ -88,7 +88,8 @@ impl DataParallel {
         let sharding = |(&(program, _), plan): (&(Program, Setting), &Plan)| {
             let totals = |steps: &[Step]| steps.iter().filter_map(|step| total(plan, step)).collect();
             let phases = plan.phases.iter().map(|phase| (phase.batched, totals(&phase.steps))).collect();
-            let (sequences, writes) = (plan.size.batch, graph.writes(program)?.collect());
+            let writes = graph.writes(program)?.chain(graph.effects(program)?.shows.columns()).collect();
+            let sequences = plan.size.batch;
             Ok(Sharding { sequences, own: shard(&(0..sequences), place), phases, writes })
         };
         Ok(Self {

@@ -2,6 +2,7 @@
 
 mod acting;
 mod columns;
+mod debugging;
 mod networks;
 mod programs;
 mod recording;
@@ -52,6 +53,12 @@ pub(crate) struct Recorder {
     policies: Policies,
     key: Key,
     acting: Program,
+    /// The program whose column was read last, or to whose tensors a network was last applied.
+    current: Program,
+    /// The number of operations that the graph had before the latest import.
+    latest: usize,
+    /// While a scan is open: the tensors of its body that are to be shown, once they have become sequences.
+    shown_in_scan: Option<Vec<debugging::Request>>,
     columns: Columns,
     distributions: Vec<Distribution>,
     networks: Vec<Network>,
@@ -67,8 +74,12 @@ pub(crate) struct Recorder {
 impl Recorder {
     pub fn new(sandbox: &Sandbox, algorithm: &Choice, policies: &Policies, spec: &Arc<Spec>, key: Key) -> Result<Self> {
         let mut graph = Graph::new(sandbox.limits.graph());
+        let acting = graph.program("act", View::Steps(usize::MAX))?;
         Ok(Self {
-            acting: graph.program("act", View::Steps(usize::MAX))?,
+            acting,
+            current: acting,
+            latest: 0,
+            shown_in_scan: None,
             columns: Columns::declare(&mut graph, spec, algorithm.plugin.description.can("episodes"))?,
             graph,
             spec: spec.clone(),
@@ -130,7 +141,11 @@ impl Recorder {
 
 impl Host {
     fn recorder(&mut self) -> Answer<&mut Recorder> {
-        self.recorder.as_deref_mut().ok_or_else(|| "the graph can be recorded only while the algorithm sets up".into())
+        let recorder = self.recorder.as_deref_mut().ok_or(
+            "the graph can be recorded only while the algorithm sets up; `update` only runs the recorded programs",
+        )?;
+        recorder.latest = recorder.graph.operations();
+        Ok(recorder)
     }
 
     /// Runs `work` on the graph that is being recorded, and turns its error into text for the plugin.

@@ -55,6 +55,13 @@ pub(super) struct Network {
     instance: Option<(Instance, Guest)>,
 }
 
+impl Network {
+    /// Its name, after those of the networks that it is inside.
+    pub fn name(&self) -> &str {
+        self.prefix.trim_end_matches('.')
+    }
+}
+
 impl Recorder {
     /// The variable that a policy really reads when it names `variable`: while a copy of its network is applied, the
     /// copy's own weight.
@@ -211,6 +218,10 @@ impl networks::Host for Host {
             layout.memory.len(),
             memory.len()
         );
+        let recorder = self.recorder()?;
+        for &x in inputs.iter().chain(&memory) {
+            recorder.current = recorder.graph.owner(Tensor(x)).map_err(refusal)?.unwrap_or(recorder.current);
+        }
         let applied =
             self.call_policy(network as usize, true, |guest, store| guest.call_apply(store, &inputs, &memory, starts))?;
         let recorder = self.recorder()?;

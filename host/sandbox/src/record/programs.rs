@@ -32,7 +32,10 @@ impl programs::Host for Host {
     }
 
     fn read(&mut self, program: u32, column: String) -> Answer<u32> {
-        self.record(|graph| graph.read(Program(program), &column))
+        let recorder = self.recorder()?;
+        let x = recorder.graph.read(Program(program), &column).map_err(refusal)?;
+        recorder.current = Program(program);
+        Ok(x.0)
     }
 
     fn write(&mut self, program: u32, column: String, x: u32) -> Answer<()> {

@@ -3,7 +3,7 @@
 use sandlot_contract::ensure;
 use sandlot_tensor::{Binary, Distribution, Fold, Graph, Lead, Shape, Tensor, Unary};
 
-use super::{Answer, sizes};
+use super::{Answer, Recorder, refusal, sizes};
 use crate::bindings::imports::{distributions, tensors};
 use crate::instance::Host;
 
@@ -113,12 +113,38 @@ impl tensors::Host for Host {
     }
 
     fn begin_scan(&mut self, sequences: Vec<u32>, initial: Vec<u32>, reverse: bool) -> Answer<tensors::ScanBody> {
-        let body = self.graph(|graph| graph.begin_scan(&all(sequences), &all(initial), reverse))?;
+        let recorder = self.recorder()?;
+        let body = recorder.graph.begin_scan(&all(sequences), &all(initial), reverse).map_err(refusal)?;
+        recorder.shown_in_scan = Some(Vec::new());
         Ok(tensors::ScanBody { inputs: handles(body.inputs), carries: handles(body.carries) })
     }
 
     fn end_scan(&mut self, next: Vec<u32>, outputs: Vec<u32>) -> Answer<Vec<u32>> {
-        self.graph(|graph| graph.end_scan(&all(next), &all(outputs))).map(handles)
+        let (recorder, wanted) = (self.recorder()?, outputs.len());
+        let shown = recorder.shown_in_scan.iter().flatten().map(|request| request.x);
+        let outputs = Vec::from_iter(all(outputs).into_iter().chain(shown));
+        let mut sequences = recorder.graph.end_scan(&all(next), &outputs).map_err(refusal)?;
+        for (mut request, x) in recorder.shown_in_scan.take().into_iter().flatten().zip(sequences.split_off(wanted)) {
+            request.x = x;
+            recorder.show(request)?;
+        }
+        Ok(handles(sequences))
+    }
+
+    fn describe(&mut self, x: u32) -> Answer<String> {
+        self.describe_tensor(Tensor(x))
+    }
+
+    fn debug(&mut self, x: u32, name: String, place: String) -> Answer<()> {
+        self.debug_tensor(Tensor(x), &name, &place)
+    }
+
+    fn locate(&mut self, place: String) -> bool {
+        self.locate_latest(&place)
+    }
+
+    fn caution(&mut self, message: String) {
+        self.add_warning(&message);
     }
 }
 
@@ -127,8 +153,9 @@ impl Host {
         &mut self,
         make: impl FnOnce(&mut Graph) -> sandlot_tensor::Result<Distribution>,
     ) -> Answer<u32> {
-        let (distribution, limit) = (self.graph(make)?, self.sandbox.limits.graph_nodes);
-        let distributions = &mut self.recorder()?.distributions;
+        let limit = self.sandbox.limits.graph_nodes;
+        let Recorder { graph, distributions, .. } = self.recorder()?;
+        let distribution = make(graph).map_err(refusal)?;
         ensure!((distributions.len() as u64) < limit, "there are {limit} distributions already");
         distributions.push(distribution);
         Ok(distributions.len() as u32 - 1)

@@ -21,7 +21,13 @@ pub(crate) struct Setting {
     pub exploring: bool,
     /// The column that tells real rows from padding, if there can be padding.
     pub valid: Option<Column>,
+    /// Whether the plan also writes the digests of [`Graph::show`].
+    pub shows: bool,
 }
+
+/// The first random stream of the nodes that are computed only to be shown. Results do not depend on what is shown,
+/// since the other nodes count their streams from zero.
+const SHOWN_STREAMS: u32 = 1 << 31;
 
 /// The results of a program in a [`Flat`] graph. A node that none of them depends on is dead.
 pub(crate) struct Roots {
@@ -45,7 +51,10 @@ impl Roots {
 pub(crate) fn specialise(graph: &Graph, program: Program, setting: Setting) -> Result<(Flat, Roots)> {
     graph.require_closed()?;
     let effects = graph.effects(program)?;
-    let needed = needed(graph, effects);
+    let shown = if setting.shows { &effects.shows.tensors[..] } else { &[] };
+    let results = || effects.writes.iter().map(|w| w.1).chain(effects.assignments.iter().map(|a| a.1));
+    let used = needed(graph, results().collect());
+    let needed = needed(graph, results().chain(shown.iter().map(|shown| shown.digest)).collect());
     let differentiated = graph.nodes.iter().filter(|node| matches!(node.kind, Kind::Grad)).map(|node| node.args[1]);
     let mut lowering = Lowering {
         graph,
@@ -56,10 +65,11 @@ pub(crate) fn specialise(graph: &Graph, program: Program, setting: Setting) -> R
         lowered: vec![Id::MAX; graph.nodes.len()],
         scanned: HashMap::new(),
         gradients: HashMap::new(),
-        streams: 0,
+        streams: [0, SHOWN_STREAMS],
         visits: 0,
         checks: Vec::new(),
         needed,
+        used,
     };
     lowering.lower_all()?;
     let Lowering { mut flat, lowered, checks, .. } = lowering;
@@ -71,14 +81,14 @@ pub(crate) fn specialise(graph: &Graph, program: Program, setting: Setting) -> R
     if let Some(offset) = graph.numerics {
         roots.checks = watch(graph, &mut flat, &mut roots, &checks, offset);
     }
+    let digests = shown.iter().map(|shown| (shown.column, of(&shown.digest)));
+    roots.writes.extend(digests.map(|(column, digest)| flat.like(digest, Op::Write(column), &[digest])));
     Ok((flat, roots))
 }
 
-/// For each recorded node, whether the program's writes or assignments depend on it.
-fn needed(graph: &Graph, effects: &Effects) -> Vec<bool> {
+/// For each recorded node, whether one of the tensors in `pending` depends on it.
+fn needed(graph: &Graph, mut pending: Vec<Tensor>) -> Vec<bool> {
     let mut needed = vec![false; graph.nodes.len()];
-    let mut pending: Vec<Tensor> =
-        effects.writes.iter().map(|w| w.1).chain(effects.assignments.iter().map(|a| a.1)).collect();
     while let Some(x) = pending.pop() {
         if !std::mem::replace(&mut needed[x.0 as usize], true) {
             let node = &graph.nodes[x.0 as usize];
@@ -98,6 +108,8 @@ struct Lowering<'a> {
     effects: &'a Effects,
     setting: Setting,
     needed: Vec<bool>,
+    /// For each recorded node, whether it is needed for more than being shown.
+    used: Vec<bool>,
     /// Tensors that a gradient is taken at. Each gets an [`Op::Mark`], so that it is not merged with an equal tensor.
     marked: HashSet<Tensor>,
     flat: Flat,
@@ -107,8 +119,8 @@ struct Lowering<'a> {
     scanned: HashMap<usize, Vec<Id>>,
     /// For each loss that has been differentiated, its gradient at each flat node.
     gradients: HashMap<Id, Vec<Option<Id>>>,
-    /// The number of random streams given out so far. Each random feature has its own.
-    streams: u32,
+    /// The next random stream for a node that is `used`, and for any other. Each random feature has its own.
+    streams: [u32; 2],
     /// The number of nodes lowered so far, counting a scan's body once for each step.
     visits: usize,
     /// The values to check for being finite, in the order of the forward and backward passes. Empty unless numerics are
@@ -145,11 +157,12 @@ impl Lowering<'_> {
             Kind::Op(op) => self.flat.add(op.clone(), &args, lead, width),
             Kind::Reshape => args[0],
             Kind::Random => {
-                let first = self.streams;
+                let next = &mut self.streams[usize::from(!self.used[index])];
+                let first = *next;
                 within(first as usize + width, u32::MAX as usize, || {
                     format!("the count of random numbers in a row of `{name}`")
                 })?;
-                self.streams += width as u32;
+                *next += width as u32;
                 self.flat.add(Op::Random { first }, &[], lead, width)
             }
             Kind::Grad => {

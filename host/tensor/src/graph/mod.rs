@@ -10,9 +10,11 @@ mod optimizer;
 mod program;
 mod reduce;
 mod sequence;
+mod show;
 mod variable;
 
 use std::collections::HashMap;
+use std::ops::Range;
 
 pub use distribution::Distribution;
 pub use optimizer::{FAULT_STREAK, Health, Method, Optimizer, Step};
@@ -20,6 +22,8 @@ pub(crate) use program::Effects;
 pub use program::{Metric, Program, View};
 pub(crate) use sequence::Scan;
 pub use sequence::ScanBody;
+pub use show::Printer;
+pub(crate) use show::Shows;
 pub use variable::{Init, Role, Variable, VariableInfo};
 
 use crate::error::{Result, invalid, require, within};
@@ -106,6 +110,8 @@ pub struct Graph {
     /// After [`Graph::watch_numerics`]: the offset in the state where programs store the number of their first failed
     /// check.
     pub(crate) numerics: Option<usize>,
+    /// Where in a plugin's source each run of nodes was recorded, in the order of the nodes.
+    places: Vec<(Range<usize>, String)>,
 }
 
 impl Graph {
@@ -153,12 +159,13 @@ impl Graph {
     fn require_scalar(&self, operation: &'static str, x: Tensor) -> Result<()> {
         let shape = self.shape(x)?;
         let scalar = shape.lead == Lead::None && shape.width() == 1;
-        require!(scalar, operation, "needs one number, not {}; take its mean", self.describe(x));
+        let cure = if shape.width() == 1 { "take its mean" } else { "reduce its fixed axes too, as `mean_along` does" };
+        require!(scalar, operation, "needs one number, not {}; {cure}", self.describe(x));
         Ok(())
     }
 
     /// A tensor's shape, and its label if it has one, for an error message. The handle must have been checked.
-    fn describe(&self, x: Tensor) -> String {
+    pub fn describe(&self, x: Tensor) -> String {
         let shape = &self.nodes[x.0 as usize].shape;
         self.labels.get(&x).map_or_else(|| shape.to_string(), |label| format!("{shape} (`{label}`)"))
     }

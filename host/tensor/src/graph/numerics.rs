@@ -18,8 +18,35 @@ impl Graph {
         Ok(())
     }
 
-    /// A node's number, operation and shape, and the nearest label that it was computed from.
+    /// The number of operations that have been recorded.
+    pub fn operations(&self) -> usize {
+        self.nodes.len()
+    }
+
+    /// Notes where in a plugin's source the operations after the first `earlier` ones were recorded.
+    pub fn locate(&mut self, earlier: usize, place: String) {
+        let nodes = earlier.max(self.places.last().map_or(0, |(nodes, _)| nodes.end))..self.nodes.len();
+        if !nodes.is_empty() {
+            self.places.push((nodes, place));
+        }
+    }
+
+    /// A tensor's label, if it has one.
+    pub fn label_of(&self, x: Tensor) -> Option<&str> {
+        self.labels.get(&x).map(String::as_str)
+    }
+
+    /// A node's number, operation and shape, the nearest label that it was computed from, and where it was recorded.
     pub(crate) fn explain(&self, x: Tensor) -> String {
+        let index = x.0 as usize;
+        let found = self.places.get(self.places.partition_point(|(nodes, _)| nodes.end <= index));
+        match found.filter(|(nodes, _)| nodes.contains(&index)) {
+            Some((_, place)) => format!("{}, recorded at {place}", self.identify(x)),
+            None => self.identify(x),
+        }
+    }
+
+    fn identify(&self, x: Tensor) -> String {
         let node = &self.nodes[x.0 as usize];
         let operation = match &node.kind {
             Kind::Op(Op::Unary(function)) => format!("{function:?}").to_lowercase(),

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::ops::Range;
 
-use super::{Graph, Init, Role, Tensor, Variable, check_name};
+use super::{Graph, Init, Role, Shows, Tensor, Variable, check_name};
 use crate::error::{Result, invalid, require, within};
 use crate::op::Op;
 use crate::shape::{Lead, Shape};
@@ -60,6 +60,7 @@ pub(crate) struct Effects {
     pub writes: Vec<(Column, Tensor)>,
     /// New values for ranges of the state. They take effect together, after the program has read everything.
     pub assignments: Vec<(Range<usize>, Tensor)>,
+    pub shows: Shows,
 }
 
 impl Graph {
@@ -70,8 +71,8 @@ impl Graph {
         let empty =
             matches!(view, View::Steps(0) | View::Sequences { length: 0, .. } | View::Sequences { count: 0, .. });
         require!(!empty, "program", "`{name}` has empty minibatches");
-        let (reads, writes, assignments) = Default::default();
-        self.programs.push(Effects { name: name.into(), view, reads, writes, assignments });
+        let (reads, writes, assignments, shows) = Default::default();
+        self.programs.push(Effects { name: name.into(), view, reads, writes, assignments, shows });
         Ok(Program(self.programs.len() as u32 - 1))
     }
 
@@ -83,6 +84,11 @@ impl Graph {
     /// A program's name.
     pub fn program_name(&self, program: Program) -> Result<&str> {
         Ok(&self.effects(program)?.name)
+    }
+
+    /// The program whose columns a tensor depends on, if any.
+    pub fn owner(&self, x: Tensor) -> Result<Option<Program>> {
+        self.shape(x).map(|_| self.nodes[x.0 as usize].program)
     }
 
     /// Declares a column that tables of this graph can have.
@@ -220,7 +226,7 @@ impl Graph {
     }
 
     /// Checks that a program may store `x`: it must not come from a scan's body or from another program.
-    fn check_result(&self, operation: &'static str, program: Program, x: Tensor) -> Result<()> {
+    pub(super) fn check_result(&self, operation: &'static str, program: Program, x: Tensor) -> Result<()> {
         self.shape(x)?;
         let node = &self.nodes[x.0 as usize];
         require!(node.scan.is_none(), operation, "takes no tensor from the body of a scan");

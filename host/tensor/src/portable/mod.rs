@@ -56,7 +56,8 @@ impl Portable {
         read: &mut dyn FnMut(&mut Self, &str, usize) -> usize,
     ) -> Result<Vec<(String, usize)>> {
         let size = Size { time: 1, batch: 1 };
-        let (flat, roots) = specialise(graph, program, Setting { size, whole: size, exploring, valid: None })?;
+        let setting = Setting { size, whole: size, exploring, valid: None, shows: false };
+        let (flat, roots) = specialise(graph, program, setting)?;
         let (mut placed, mut written) = (Vec::<usize>::new(), Vec::new());
         for (node, live) in flat.nodes.iter().zip(flat.live(roots.all())) {
             // Dead nodes are skipped, since some have no portable form: a loss that only its gradient needs, for

@@ -64,7 +64,7 @@ impl Algorithm for Appo {
         let mut policy_loss = -(ratio * advantage).min(ratio.clamp(1.0 - clip, 1.0 + clip) * advantage).mean();
         let kl = target.kl(&policy).mean();
         if options.kl_weight > 0.0 {
-            policy_loss = policy_loss + kl_weight(&options, batch, follow, kl) * kl;
+            policy_loss += kl_weight(&options, batch, follow, kl) * kl;
         }
         options.vtrace.minimize(batch, &model, [policy_loss, value_loss, policy.entropy().mean()]);
         batch.report("kl", kl);

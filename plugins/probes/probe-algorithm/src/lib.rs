@@ -10,7 +10,7 @@ options! {
         /// What goes wrong.
         fault: String = "none", ["none", "shapes", "no-action", "bad-action", "pooled-acting", "huge-tensor", "spin",
             "endless-graph", "endless-update", "heavy", "huge-init", "wild-indices", "nan", "nan-gradient", "idle-parameter", "forgetful",
-            "echo-reward"];
+            "echo-reward", "show"];
     }
 }
 
@@ -47,6 +47,10 @@ impl Algorithm for Probe {
             "endless-graph" => loop {
                 _ = inputs[0].exp();
             },
+            "show" => {
+                println!("{:?}", inputs[0].debug(""));
+                Tensor::normal(&inputs[0].shape()).debug("noise");
+            }
             "pooled-acting" => acting.write("centred", inputs[0] - inputs[0].mean()),
             _ => {}
         }

@@ -23,7 +23,7 @@ from .policy import Policy
 from .program import Acting, Optimizer, Program
 from .spaces import Box, Discrete, MultiBinary, MultiDiscrete, Space, Spec
 from .stage import Control, EvalSettings, LiveOption, Row, Stage, StageContext
-from .tensor import Lead, Shape, Tensor
+from .tensor import Lead, Shape, Tensor, where
 from .variable import Init, Variable
 from .wrapper import Slot, SlotAgent, Wrapper
 from .wrapper_spec import GroupSpaces, WrapperSpec
@@ -87,6 +87,7 @@ __all__ = [
     "decide",
     "encode",
     "warn",
+    "where",
 ]
 
 # A component has none of the names below. Elsewhere each is imported when it is first used, since it brings in NumPy.

@@ -19,6 +19,10 @@ if sys.platform == "wasi":
     )
     from wit_world.imports.tensors import Lead, Shape
     from wit_world.imports.variables import Init, Init_Fill, Init_Normal, Init_Orthogonal, Init_Uniform, Init_Values
+
+    from .calls import guard
+
+    guard([acting, distributions, networks, optimizers, programs, tensors, variables], tensors.locate)
 else:
     from .native import (
         Absent,

@@ -27,6 +27,7 @@ from .slots import Slots
 from .spaces import Spec, parts_from_json
 from .stage import Control, Row, StageContext
 from .tensor import Tensor, handles, wrapped
+from .tensor.shapes import Applying
 from .wrapper_slots import WrapperSlots, outer_spec
 
 __all__ = [
@@ -172,6 +173,7 @@ class NetworkPolicy(exports.NetworkPolicy):
     @exported
     def create(self, options: str, request: str) -> str:
         start(options)
+        Applying.policy = True
         Own.made, asked = Own.plugin(), json.loads(request)
         heads = [Head(head["name"], head["size"], head["gain"]) for head in asked["heads"]]
         layout = Own.made.create(Request(parts_from_json(asked["inputs"]), heads))

@@ -1,6 +1,7 @@
 """Values that last from one run of a program to the next."""
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from . import bindings
 from .bindings import variables
@@ -48,3 +49,9 @@ class Variable:
     def read(self) -> Tensor:
         """Its value when a program starts."""
         return Tensor(variables.read(self.handle))
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name):
+            cure = f"; write `variable.read().{name}`" if hasattr(Tensor, name) else ""
+            raise AttributeError(f"a variable has no `{name}`{cure}")

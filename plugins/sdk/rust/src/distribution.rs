@@ -1,8 +1,7 @@
 //! Probability distributions.
 
 use crate::bindings::distributions;
-use crate::plugin::granted;
-use crate::tensor::{Tensor, recorded};
+use crate::tensor::{Tensor, located, recorded};
 
 /// A distribution for each row. A row's entries are independent, so their log-probabilities are summed.
 #[derive(Debug, Clone, Copy)]
@@ -12,19 +11,19 @@ impl Distribution {
     /// A choice along the last axis, never where `mask` is zero.
     #[track_caller]
     pub fn categorical(logits: Tensor, mask: Option<Tensor>) -> Self {
-        Self(granted(distributions::categorical(logits.0, mask.map(|mask| mask.0))))
+        Self(located(distributions::categorical(logits.0, mask.map(|mask| mask.0))))
     }
 
     /// 0 or 1 for each entry; always 0 where `mask` is zero.
     #[track_caller]
     pub fn bernoulli(logits: Tensor, mask: Option<Tensor>) -> Self {
-        Self(granted(distributions::bernoulli(logits.0, mask.map(|mask| mask.0))))
+        Self(located(distributions::bernoulli(logits.0, mask.map(|mask| mask.0))))
     }
 
     /// A normal number for each entry.
     #[track_caller]
     pub fn gaussian(mean: Tensor, log_std: Tensor) -> Self {
-        Self(granted(distributions::gaussian(mean.0, log_std.0)))
+        Self(located(distributions::gaussian(mean.0, log_std.0)))
     }
 
     /// log(1 - tanh(x)^2): the correction to subtract from the log-density of `x` when it is squashed by tanh.

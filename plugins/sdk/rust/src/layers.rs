@@ -113,11 +113,16 @@ impl Stack {
 
     /// Applies the layers.
     #[track_caller]
-    pub fn apply(&self, x: Tensor) -> Tensor {
-        self.layers.iter().fold(x, |x, (linear, norm)| {
-            let x = linear.apply(x);
-            (self.activation)(norm.map_or(x, |norm| norm.apply(x)))
-        })
+    pub fn apply(&self, mut x: Tensor) -> Tensor {
+        // A closure would hide the caller's line from errors.
+        for (linear, norm) in &self.layers {
+            x = linear.apply(x);
+            if let Some(norm) = norm {
+                x = norm.apply(x);
+            }
+            x = (self.activation)(x);
+        }
+        x
     }
 }
 
@@ -160,6 +165,10 @@ impl Heads {
     /// Each head's output; the features themselves if there are no heads.
     #[track_caller]
     pub fn apply(&self, features: Tensor) -> Vec<Tensor> {
-        if self.0.is_empty() { vec![features] } else { self.0.iter().map(|head| head.apply(features)).collect() }
+        let mut outputs = if self.0.is_empty() { vec![features] } else { Vec::new() };
+        for head in &self.0 {
+            outputs.push(head.apply(features));
+        }
+        outputs
     }
 }

@@ -2,8 +2,7 @@
 
 use crate::bindings::variables;
 pub use crate::bindings::variables::Init;
-use crate::plugin::granted;
-use crate::tensor::{Tensor, recorded};
+use crate::tensor::{Tensor, located, recorded};
 
 /// A checkpointed value. Its name must be the same in every run.
 #[derive(Debug, Clone, Copy)]
@@ -13,19 +12,19 @@ impl Variable {
     /// A weight that an optimiser trains.
     #[track_caller]
     pub fn parameter(name: &str, dims: &[u32], init: Init) -> Self {
-        Self(granted(variables::parameter(name, dims, &init)))
+        Self(located(variables::parameter(name, dims, &init)))
     }
 
     /// A weight that is learned by assignment, such as a running mean. Fine-tuning keeps it.
     #[track_caller]
     pub fn statistic(name: &str, dims: &[u32], init: Init) -> Self {
-        Self(granted(variables::statistic(name, dims, &init)))
+        Self(located(variables::statistic(name, dims, &init)))
     }
 
     /// A value that tracks one run's progress, such as a flag or a counter. Fine-tuning resets it.
     #[track_caller]
     pub fn progress(name: &str, dims: &[u32], init: Init) -> Self {
-        Self(granted(variables::progress(name, dims, &init)))
+        Self(located(variables::progress(name, dims, &init)))
     }
 
     /// Its value when a program starts.

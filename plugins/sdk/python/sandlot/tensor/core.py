@@ -1,53 +1,32 @@
-"""Tensors, whose operators record a graph."""
+"""The class `Tensor`, with the operations that the host offers."""
 
+import contextlib
 import math
 from collections.abc import Callable, Iterable, Sequence
+from typing import TYPE_CHECKING, Any
 
-from . import bindings
-from .bindings import tensors
-
-Lead = bindings.Lead
-Shape = bindings.Shape
+from ..bindings import tensors
+from ..calls import place
+from . import arranging, creating, elementwise, indexing, reductions, refusals
+from .shapes import Shape, Size, as_shape
 
 
 class Tensor:
-    """A recorded value. Its shape is [time, batch], [batch] or neither, and then fixed axes, which an `axis` counts.
+    """A recorded value. Its shape is [time, batch], [batch] or neither, and then fixed axes.
 
-    Every value is a float. Comparisons give 1 or 0, `@` is a matrix product, and indexing takes the last axis.
+    An `axis` counts the fixed axes alone, and a `dim` counts the batch too, as in PyTorch. From the end, both count
+    alike. Every value is a float, and comparisons give 1 or 0.
     """
 
     def __init__(self, handle: int) -> None:
+        if not isinstance(handle, int):
+            raise TypeError("`Tensor(...)` is not for plugins to call; use `Tensor.constant(dims, values)`")
         self.handle = handle
 
     @staticmethod
-    def constant(dims: Sequence[int], values: Sequence[float]) -> "Tensor":
-        """Fixed values, in row-major order."""
-        return Tensor(tensors.constant(list(dims), [float(value) for value in values]))
-
-    @staticmethod
-    def full(value: float, shape: Shape) -> "Tensor":
-        """One value, in any shape."""
-        return Tensor(tensors.full(float(value), shape))
-
-    @staticmethod
-    def iota(length: int) -> "Tensor":
-        """The numbers from 0 to `length` - 1."""
-        return Tensor(tensors.iota(length))
-
-    @staticmethod
-    def uniform(shape: Shape) -> "Tensor":
-        """Numbers in (0, 1), drawn afresh each time that a program runs."""
-        return Tensor(tensors.uniform(shape))
-
-    @staticmethod
-    def normal(shape: Shape) -> "Tensor":
-        """Standard normal numbers, drawn afresh each time that a program runs."""
-        return Tensor(tensors.normal(shape))
-
-    @staticmethod
-    def concat(parts: Sequence["Tensor"], axis: int = -1) -> "Tensor":
-        """Joins tensors along an axis."""
-        return Tensor(tensors.concat(handles(parts), axis))
+    def concat(parts: Sequence["Tensor"], axis: int = -1, *, dim: int | None = None) -> "Tensor":
+        """Joins tensors along a fixed `axis`, or along PyTorch's `dim`."""
+        return Tensor(tensors.concat(handles(parts), axis)) if dim is None else arranging.cat(parts, dim)
 
     @staticmethod
     def scan(
@@ -59,18 +38,62 @@ class Tensor:
         return wrapped(tensors.end_scan(handles(carries), handles(outputs)))
 
     @property
-    def shape(self) -> Shape:
+    def shape(self) -> Size:
         """Its symbolic axes, and the sizes of its fixed ones."""
-        shape: Shape = tensors.shape_of(self.handle)
-        return shape
+        shape = tensors.shape_of(self.handle)
+        return Size(shape.lead, shape.dims)
+
+    @property
+    def ndim(self) -> int:
+        """The number of its axes, with the batch."""
+        return len(self.shape)
+
+    @property
+    def T(self) -> "Tensor":
+        """The transpose of a tensor that has no batch axis."""
+        return arranging.reverse_axes(self)
+
+    @property
+    def mT(self) -> "Tensor":
+        """The tensor with its last two axes swapped."""
+        return arranging.transpose(self, -2, -1)
+
+    def size(self, dim: int | None = None) -> Any:
+        """Its shape, or the size of one axis. That of time or batch has no value, but `reshape` takes it."""
+        return self.shape if dim is None else self.shape[dim]
+
+    def dim(self) -> int:
+        """The number of its axes, with the batch."""
+        return len(self.shape)
+
+    def numel(self) -> int:
+        """The number of its values, if it has no batch axis."""
+        return int(math.prod(self.shape))
 
     def label(self, name: str) -> "Tensor":
         """Gives the tensor a name to use in error messages."""
         tensors.label(self.handle, name)
         return self
 
-    def __bool__(self) -> bool:
-        raise TypeError("a tensor has no value while it is recorded; use `select`")
+    def debug(self, name: str = "") -> "Tensor":
+        """Prints its values in the first runs of its program, and now and then after them. Returns the tensor itself."""
+        tensors.debug(self.handle, name, place())
+        return self
+
+    def __repr__(self) -> str:
+        # The host has the graph at hand only during `setup` and `update`.
+        with contextlib.suppress(Exception):
+            return f"Tensor {tensors.describe(self.handle)}"
+        return f"Tensor {self.handle}"
+
+    def __format__(self, spec: str) -> str:
+        return refusals.number(self) if spec else repr(self)
+
+    def __pos__(self) -> "Tensor":
+        return self
+
+    def __rpow__(self, base: float) -> "Tensor":
+        return elementwise.power(base, self)
 
     def __neg__(self) -> "Tensor":
         return Tensor(tensors.neg(self.handle))
@@ -78,21 +101,8 @@ class Tensor:
     def __abs__(self) -> "Tensor":
         return Tensor(tensors.abs(self.handle))
 
-    def __pow__(self, exponent: float) -> "Tensor":
-        return self * self if exponent == 2 else Tensor(tensors.pow(self.handle, float(exponent)))
-
     def __matmul__(self, weight: "Tensor") -> "Tensor":
         return self.linear(weight)
-
-    def __getitem__(self, index: int | slice) -> "Tensor":
-        """An entry, or a run of entries, of the last axis."""
-        *outer, length = self.shape.dims
-        if isinstance(index, int):
-            return self.slice(-1, range(length)[index], 1).reshape(outer)
-        chosen = range(length)[index]
-        if chosen.step != 1:
-            raise IndexError("a slice of a tensor cannot have a step")
-        return self.slice(-1, chosen.start, len(chosen))
 
     def __add__(self, other: "Operand") -> "Tensor":
         return Tensor(tensors.add(self.handle, handle(other)))
@@ -138,14 +148,6 @@ class Tensor:
 
     def __hash__(self) -> int:
         return self.handle
-
-    def min(self, other: "Operand") -> "Tensor":
-        """The elementwise minimum."""
-        return Tensor(tensors.min(self.handle, handle(other)))
-
-    def max(self, other: "Operand") -> "Tensor":
-        """The elementwise maximum."""
-        return Tensor(tensors.max(self.handle, handle(other)))
 
     def grad(self, other: "Operand") -> "Tensor":
         """The gradient of this number at another tensor."""
@@ -207,18 +209,6 @@ class Tensor:
         """1 where it is neither infinite nor NaN."""
         return Tensor(tensors.is_finite(self.handle))
 
-    def argmax(self) -> "Tensor":
-        """The index of the greatest value along the last axis."""
-        return Tensor(tensors.argmax(self.handle))
-
-    def log_softmax(self) -> "Tensor":
-        """The logarithm of the softmax along the last axis."""
-        return Tensor(tensors.log_softmax(self.handle))
-
-    def sum(self) -> "Tensor":
-        """The sum over time and batch."""
-        return Tensor(tensors.sum_batch(self.handle))
-
     def greatest(self) -> "Tensor":
         """The greatest value over time and batch."""
         return Tensor(tensors.max_batch(self.handle))
@@ -235,37 +225,21 @@ class Tensor:
         """The sum of a sequence's steps."""
         return Tensor(tensors.sum_time(self.handle))
 
-    def mean(self, where: "Tensor | None" = None) -> "Tensor":
-        """The mean over time and batch. With `where`, only the rows in which that is not zero count."""
-        return Tensor(tensors.mean_batch(self.handle, optional(where)))
+    def min_along(self, axis: int = -1) -> "Tensor":
+        """The least value along a fixed axis."""
+        return -(-self).max_along(axis)
 
     def variance(self) -> "Tensor":
         """The variance over time and batch."""
         return ((self - self.mean()) ** 2).mean()
 
-    def flatten(self) -> "Tensor":
-        """Joins the fixed axes into one."""
-        return self.reshape([math.prod(self.shape.dims)])
-
     def select(self, then: "Operand", otherwise: "Operand") -> "Tensor":
         """`then` where this is not zero, else `otherwise`."""
         return Tensor(tensors.select(self.handle, handle(then), handle(otherwise)))
 
-    def clamp(self, low: "Operand", high: "Operand") -> "Tensor":
-        """Keeps values within bounds."""
-        return Tensor(tensors.clamp(self.handle, handle(low), handle(high)))
-
-    def reshape(self, dims: Sequence[int]) -> "Tensor":
-        """Gives the fixed axes new sizes with the same product."""
-        return Tensor(tensors.reshape(self.handle, list(dims)))
-
     def broadcast(self, shape: Shape) -> "Tensor":
         """Repeats it along the axes that it lacks."""
-        return Tensor(tensors.broadcast(self.handle, shape))
-
-    def permute(self, order: Sequence[int]) -> "Tensor":
-        """Reorders the fixed axes."""
-        return Tensor(tensors.permute(self.handle, list(order)))
+        return Tensor(tensors.broadcast(self.handle, as_shape(shape)))
 
     def sum_along(self, axis: int = -1) -> "Tensor":
         """Sums a fixed axis away."""
@@ -289,11 +263,11 @@ class Tensor:
 
     def linear(self, weight: "Tensor", bias: "Tensor | None" = None) -> "Tensor":
         """`self @ weight + bias`, for a weight of [inputs, outputs]."""
-        return Tensor(tensors.linear(self.handle, weight.handle, optional(bias)))
+        return Tensor(tensors.linear(self.handle, handle(weight), optional(bias)))
 
     def conv2d(self, weight: "Tensor", bias: "Tensor | None" = None, stride: int = 1, padding: int = 0) -> "Tensor":
         """Convolves [height, width, inputs] with a weight of [rows, columns, inputs, outputs]."""
-        return Tensor(tensors.conv2d(self.handle, weight.handle, optional(bias), (stride, stride), (padding, padding)))
+        return Tensor(tensors.conv2d(self.handle, handle(weight), optional(bias), (stride, stride), (padding, padding)))
 
     def accumulate_future(self, decay: "Operand") -> "Tensor":
         """y[t] = x[t] + decay[t] * y[t + 1]."""
@@ -315,13 +289,75 @@ class Tensor:
         """A run of consecutive entries along an axis."""
         return Tensor(tensors.slice(self.handle, axis, start, length))
 
+    constant, full, iota = staticmethod(creating.constant), staticmethod(creating.full), staticmethod(creating.iota)
+    zeros, ones, arange = staticmethod(creating.zeros), staticmethod(creating.ones), staticmethod(creating.arange)
+    zeros_like, ones_like = staticmethod(creating.zeros_like), staticmethod(creating.ones_like)
+    full_like = staticmethod(creating.full_like)
+    uniform = rand = staticmethod(creating.uniform)
+    normal = randn = staticmethod(creating.normal)
+    rand_like, randn_like = staticmethod(creating.rand_like), staticmethod(creating.randn_like)
+    uniform_between, random_below = staticmethod(creating.uniform_between), staticmethod(creating.random_below)
+    cat, stack = staticmethod(arranging.cat), staticmethod(arranging.stack)
+
+    reshape = view = arranging.reshape
+    reshape_as = view_as = arranging.reshape_as
+    flatten, unflatten = arranging.flatten, arranging.unflatten
+    squeeze, unsqueeze = arranging.squeeze, arranging.unsqueeze
+    permute, transpose, t = arranging.permute, arranging.transpose, arranging.reverse_axes
+    expand, expand_as, repeat = arranging.expand, arranging.expand_as, arranging.repeat
+    split, chunk, unbind = arranging.split, arranging.chunk, arranging.unbind
+    flip, roll = arranging.flip, arranging.roll
+    __getitem__, __iter__, __len__ = indexing.index, indexing.entries, indexing.length
+
+    sum, mean, var, std, norm = reductions.sum, reductions.mean, reductions.var, reductions.std, reductions.norm
+    min, max, amin, amax = reductions.min, reductions.max, reductions.amin, reductions.amax
+    argmin, argmax, any, all = reductions.argmin, reductions.argmax, reductions.any, reductions.all
+    prod, cumsum, logsumexp = reductions.prod, reductions.cumsum, reductions.logsumexp
+    softmax, log_softmax = reductions.softmax, reductions.log_softmax
+
+    abs, neg, add, sub, mul, div, matmul = __abs__, __neg__, __add__, __sub__, __mul__, __truediv__, __matmul__
+    eq, ne, lt, le, gt, ge, isfinite = __eq__, __ne__, __lt__, __le__, __gt__, __ge__, is_finite
+    pow = __pow__ = elementwise.power
+    clamp = clip = elementwise.clamp
+    clamp_min, clamp_max = elementwise.clamp_min, elementwise.clamp_max
+    minimum, maximum, lerp = elementwise.minimum, elementwise.maximum, elementwise.lerp
+    square, reciprocal, rsqrt = elementwise.square, elementwise.reciprocal, elementwise.rsqrt
+    log1p, expm1, log2, tan = elementwise.log1p, elementwise.expm1, elementwise.log2, elementwise.tan
+    leaky_relu, elu, silu = elementwise.leaky_relu, elementwise.elu, elementwise.silu
+    sign, isnan, isinf, masked_fill = elementwise.sign, elementwise.isnan, elementwise.isinf, elementwise.masked_fill
+    __floor__ = floor
+    ceil = __ceil__ = elementwise.ceil
+    round = __round__ = elementwise.round
+    logical_not = __invert__ = elementwise.logical_not
+    logical_and = __and__ = __rand__ = elementwise.logical_and
+    logical_or = __or__ = __ror__ = elementwise.logical_or
+    trunc = __trunc__ = long = int = elementwise.trunc
+    float = double = clone = contiguous = cpu = cuda = elementwise.unchanged
+    bool, to = elementwise.truth, elementwise.to
+
+    __bool__, __setitem__, where = refusals.truth, refusals.assign_entry, refusals.where
+    __float__ = __int__ = refusals.number
+    if not TYPE_CHECKING:
+        __getattr__ = refusals.missing
+
 
 Operand = Tensor | float
 Body = Callable[[list[Tensor], list[Tensor]], tuple[Sequence[Tensor], Sequence[Tensor]]]
 
 
 def handle(x: Operand) -> int:
-    return x.handle if isinstance(x, Tensor) else tensors.scalar(float(x))
+    if isinstance(x, Tensor):
+        return x.handle
+    if not hasattr(x, "__float__"):
+        cures = {"Variable": "; call its `read()`", "Extremes": "; take its `values`"}
+        cure = "; `Tensor.constant` makes one of a list" if isinstance(x, list | tuple) else ""
+        raise TypeError(f"a {type(x).__name__} is neither a tensor nor a number{cures.get(type(x).__name__, cure)}")
+    return int(tensors.scalar(float(x)))
+
+
+def where(condition: Operand, then: Operand, otherwise: Operand) -> Tensor:
+    """`then` where the condition is not zero, else `otherwise`."""
+    return Tensor(handle(condition)).select(then, otherwise)
 
 
 def optional(x: Operand | None) -> int | None:

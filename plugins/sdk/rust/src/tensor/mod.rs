@@ -1,7 +1,10 @@
 //! Recorded values, and the math on them.
 
-use std::ops::{Add, Div, Mul, Neg, Sub};
+mod composed;
+mod debugging;
+mod operators;
 
+pub(crate) use self::debugging::located;
 use crate::bindings::tensors;
 pub use crate::bindings::tensors::{Lead, Shape};
 use crate::plugin::granted;
@@ -10,7 +13,7 @@ use crate::plugin::granted;
 ///
 /// Its shape is up to two symbolic axes, time and batch, and then fixed ones. An `axis` counts the fixed ones alone,
 /// from the end if it is negative. A shape error panics, with the operation, the shapes and the caller's line.
-#[derive(Debug, Clone, Copy)]
+#[derive(Clone, Copy)]
 pub struct Tensor(pub(crate) u32);
 
 impl From<f64> for Tensor {
@@ -22,7 +25,7 @@ impl From<f64> for Tensor {
 
 #[track_caller]
 pub(crate) fn recorded(answer: Result<u32, String>) -> Tensor {
-    Tensor(granted(answer))
+    Tensor(located(answer))
 }
 
 pub(crate) fn handles(tensors: &[Tensor]) -> Vec<u32> {
@@ -105,7 +108,7 @@ impl Tensor {
     ) -> Vec<Self> {
         let step = granted(tensors::begin_scan(&handles(sequences), &handles(initial), reverse));
         let (next, outputs) = body(&wrapped(step.inputs), &wrapped(step.carries));
-        wrapped(granted(tensors::end_scan(&handles(&next), &handles(&outputs))))
+        wrapped(located(tensors::end_scan(&handles(&next), &handles(&outputs))))
     }
 
     /// The shape.
@@ -167,8 +170,6 @@ impl Tensor {
         max_along(axis: i32) = max_along;
         /// The index of the greatest value along the last axis.
         argmax() = argmax;
-        /// The sum over time and batch.
-        sum() = sum_batch;
         /// The greatest value over time and batch.
         greatest() = max_batch;
         /// Brings the last axis to mean 0 and variance 1.
@@ -222,10 +223,19 @@ impl Tensor {
         self.reshape(&[self.shape().dims.iter().product()])
     }
 
-    /// The mean over time and batch.
+    /// The sum over time and batch. The fixed axes stay.
+    #[must_use]
+    #[track_caller]
+    pub fn sum(self) -> Self {
+        self.warn_if_unbatched("sum");
+        recorded(tensors::sum_batch(self.0))
+    }
+
+    /// The mean over time and batch. The fixed axes stay.
     #[must_use]
     #[track_caller]
     pub fn mean(self) -> Self {
+        self.warn_if_unbatched("mean");
         recorded(tensors::mean_batch(self.0, None))
     }
 
@@ -283,38 +293,5 @@ impl Tensor {
     #[track_caller]
     pub fn preceding(self) -> Self {
         recorded(tensors::shift(self.0, false))
-    }
-}
-
-macro_rules! operators {
-    ($($trait:ident $method:ident),*) => {$(
-        impl<T: Into<Tensor>> $trait<T> for Tensor {
-            type Output = Self;
-
-            #[track_caller]
-            fn $method(self, other: T) -> Self {
-                recorded(tensors::$method(self.0, other.into().0))
-            }
-        }
-
-        impl $trait<Tensor> for f64 {
-            type Output = Tensor;
-
-            #[track_caller]
-            fn $method(self, other: Tensor) -> Tensor {
-                Tensor::from(self).$method(other)
-            }
-        }
-    )*};
-}
-
-operators!(Add add, Sub sub, Mul mul, Div div);
-
-impl Neg for Tensor {
-    type Output = Self;
-
-    #[track_caller]
-    fn neg(self) -> Self {
-        recorded(tensors::neg(self.0))
     }
 }
