@@ -114,4 +114,8 @@ fn the_version_names_each_format_and_shells_get_completions() {
             + "COMP_WORDS=(sandlot swe); COMP_CWORD=1; _sandlot sandlot swe sandlot; echo $COMPREPLY",
     );
     assert_eq!(std::process::Command::new("bash").arg(desk.path("complete.sh")).output().unwrap().stdout, b"sweep\n");
+    for shell in ["bash", "zsh", "fish"] {
+        let script = desk.run(&format!("completions {shell}")).ends(0, &[]).stdout;
+        assert!(script.contains("json") && !script.contains("drive") && !script.contains("predict"), "{shell}");
+    }
 }

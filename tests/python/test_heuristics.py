@@ -61,6 +61,13 @@ def test_a_box_is_clipped_and_the_seed_chooses_the_episodes() -> None:
     assert score(2, seed=1) == score(9, seed=1) != score(2, seed=2)
 
 
+def test_an_agent_is_sent_to_its_own_method(tmp_path: Path) -> None:
+    agent = sandlot.train(env="cartpole", steps=1, device="cpu", out=tmp_path / "run", settings=SMALL)
+    for given in list[Any]([agent, agent.predict]):
+        with pytest.raises(InputError, match=r"call `agent\.evaluate"):
+            sandlot.evaluate(given, "cartpole")
+
+
 def test_the_functions_own_exception_comes_back() -> None:
     with pytest.raises(ZeroDivisionError):
         sandlot.evaluate(lambda _: 1 // 0, Noise, episodes=2)
@@ -70,6 +77,8 @@ def test_the_functions_own_exception_comes_back() -> None:
     ("function", "env", "settings", "phrase"),
     [
         (3, "cartpole", {}, "`function` must be callable"),
+        (Noise, min, {}, "the function comes first"),
+        (lambda _: (0, None), "cartpole", {}, "`predict` gives `(action, state)`"),
         (lambda _: 2, "cartpole", {}, "the action has the int64 value 2, which is not in Discrete(2)"),
         (lambda _: 0.5, "cartpole", {}, "the float64 value 0.5"),
         (lambda _: None, "cartpole", {}, "the action must be made of numbers"),

@@ -1,7 +1,8 @@
 """Trains, evaluates and uses agents by driving the `sandlot` command. The package `sandlot` offers these same names.
 
-`agent` has the entry points. Each starts the command through `process`; `training` follows a run, `prediction` asks for
-actions, and `evaluation` scores episodes. `environments` and `pickling` bring the caller's own classes to the servers.
+`agent` has the entry points. Each turns its `arguments` into flags, and starts the command through `process`. `training`
+follows a run, `prediction` asks for actions, and `evaluation` scores episodes. `environments` and `pickling` bring the
+caller's own classes to the servers.
 """
 
 from .agent import Agent, load, train

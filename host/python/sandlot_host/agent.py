@@ -3,61 +3,24 @@
 from __future__ import annotations
 
 import json
-import numbers
 import os
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, cast
 
+from .arguments import Count, Name, as_text, counts, explains_calls, names, overrides
 from .display import learning_curve
-from .environments import Environment, assignments, env_name, refuse_while_imported
+from .environments import Environment, env_name, refuse_while_imported
 from .errors import InputError, SandlotError
 from .evaluation import Evaluation
 from .prediction import Predictor
-from .process import Process
+from .process import ask
 from .progress import write_line
 from .training import Callback, Row, Training, with_nans
 
 if TYPE_CHECKING:
     from gymnasium import Space
-
-Name = str | os.PathLike[str]
-"""The name of something built in, or a path."""
-Count = int | float | str
-"""A whole number, or one as people write it, such as `"200k"`."""
-
-
-def as_text(argument: str, value: object) -> str:
-    """A name or a path as the command line takes it."""
-    text = os.fspath(value) if isinstance(value, os.PathLike) else value
-    if not isinstance(text, str) or not text:
-        raise InputError(f"`{argument}` takes a name or a path, not {value!r:.80}")
-    return text
-
-
-def names(**arguments: object) -> list[str]:
-    """A flag for each name or path that is given."""
-    return [f"--{flag}={as_text(flag, value)}" for flag, value in arguments.items() if value is not None]
-
-
-def counts(**arguments: object) -> list[str]:
-    """A flag for each count that is given. The host checks that it is whole, and in range."""
-    for flag, value in arguments.items():
-        if isinstance(value, bool) or not (value is None or isinstance(value, (str, numbers.Real))):
-            raise InputError(f'`{flag}` takes a whole number, such as 500 or "2k", not {value!r:.80}')
-    return [f"--{flag}={value}" for flag, value in arguments.items() if value is not None]
-
-
-def overrides(settings: Mapping[str, Any] | None) -> list[str]:
-    """A flag for each setting."""
-    return [f"--set={assignment}" for assignment in assignments(settings)]
-
-
-def ask(args: Sequence[str]) -> dict[str, Any]:
-    """Runs a command that needs no answers, and returns its result."""
-    with Process(["drive", "--quiet", *args]) as process:
-        return process.receive()
 
 
 class Agent:
@@ -80,11 +43,14 @@ class Agent:
         bare: bool = False,
         allow_programs: bool = False,
         allow_dir: Sequence[Name] = (),
+        limits: Mapping[str, float] | None = None,
     ) -> None:
         if not isinstance(allow_programs, bool):
             raise InputError(f"`allow_programs` takes True or False, not {allow_programs!r:.80}")
         if isinstance(allow_dir, (str, os.PathLike)) or not isinstance(allow_dir, Sequence):
             raise InputError(f"`allow_dir` takes a list of folders, not {allow_dir!r:.80}")
+        if not (limits is None or isinstance(limits, Mapping)):
+            raise InputError(f'`limits` takes a dict, such as {{"memory_mb": 4096}}, not {limits!r:.80}')
         self.group = None if group is None else as_text("group", group)
         """In a game whose groups have policies of their own: the group that `predict` and `export` act for."""
         self.bare = bool(bare)
@@ -92,9 +58,14 @@ class Agent:
         self.summary: dict[str, Any] | None = None
         """What `sandlot train --json` prints, for the last `train` or `learn` of this object that has returned."""
         self._trust = ["--allow-programs"] * allow_programs
+        """The flags by which the user has let the run do more than a stranger's may."""
+        self._trust += overrides({f"limits.{name}": value for name, value in (limits or {}).items()})
         self._trust += [f"--allow-dir={os.path.abspath(as_text('allow_dir', folder))}" for folder in allow_dir]
         self._predictor: Predictor | None = None
-        self._point_at(as_text("run", run))
+        if os.path.isfile(run := as_text("run", run)):
+            advice = "name the folder that training wrote to; `train(init=FILE)` starts from a safetensors export"
+            raise InputError(f"{run} is a file, and an agent is loaded from a run's folder", help=advice)
+        self._point_at(run)
 
     def _point_at(self, run: str) -> None:
         """Makes this the agent of a checkpoint, which the host reads and checks."""
@@ -103,9 +74,14 @@ class Agent:
         self.path = Path(os.path.abspath(found["run"]))
         self.checkpoint, self.step, self.settings = f"{self.path}{found['suffix']}", found["step"], found["settings"]
 
+    @property
+    def _pinned(self) -> str:
+        """The checkpoint by its step. `DIR` and `DIR@best` come to mean other weights when the run trains on."""
+        return f"{self.path}@{self.step}"
+
     def _predicting(self) -> Predictor:
         if self._predictor is None:
-            self._predictor = Predictor(self.checkpoint, self.group, bare=self.bare, trust=self._trust)
+            self._predictor = Predictor(self._pinned, self.group, bare=self.bare, trust=self._trust)
         return self._predictor
 
     def predict(
@@ -133,6 +109,7 @@ class Agent:
         """The space of one action, as the environment has it."""
         return cast("Space[Any]", self._predicting().action_space)
 
+    @explains_calls
     def evaluate(
         self,
         episodes: Count | None = None,
@@ -147,8 +124,9 @@ class Agent:
         """Plays episodes in the run's environment, as `sandlot eval` does with the flags of the same names."""
         flags = [*counts(episodes=episodes, seed=seed), *names(opponent=opponent, record=record, csv=csv)]
         flags += ["--explore"] * bool(explore) + overrides(settings)
-        return Evaluation.from_json(ask(["eval", *flags, *self._trust, "--", self.checkpoint]))
+        return Evaluation.from_json(ask(["eval", *self._trust, *flags, "--", self._pinned]))
 
+    @explains_calls
     def learn(
         self,
         steps: Count | None = None,
@@ -160,7 +138,7 @@ class Agent:
     ) -> Agent:
         """Resumes the run until it has taken `steps` in all, as `sandlot resume` does. Returns this same agent."""
         refuse_while_imported()
-        flags = [*counts(steps=steps), *names(device=device), *overrides(settings), *self._trust]
+        flags = [*self._trust, *counts(steps=steps), *names(device=device), *overrides(settings)]
         training = Training(callback, verbose)
         try:
             summary = training.run(["resume", *flags, "--", self.checkpoint])
@@ -177,9 +155,11 @@ class Agent:
             write_line(
                 f"warning: the run has {summary['steps']} steps already; `steps` is the new total, not an addition"
             )
+        self._trust += [flag for flag in overrides(settings) if flag.startswith("--set=limits")]
         self.summary = summary
         return self
 
+    @explains_calls
     def export(
         self,
         path: Name,
@@ -190,9 +170,8 @@ class Agent:
     ) -> Path:
         """Writes the policy to a file, as `sandlot export` does. The format follows from the extension by default."""
         flags = [f"--out={as_text('path', path)}", *names(format=format, spaces=spaces, group=self.group)]
-        return Path(
-            ask(["export", *flags, *["--bare"] * bool(bare or self.bare), *self._trust, "--", self.checkpoint])["file"]
-        )
+        flags += ["--bare"] * bool(bare or self.bare)
+        return Path(ask(["export", *self._trust, *flags, "--", self._pinned])["file"])
 
     def metrics(self) -> list[Row]:
         """Every row of the run's `metrics.jsonl`, as `pandas.DataFrame` takes them. A missing number is NaN."""
@@ -235,12 +214,14 @@ def hand_over(agent: Agent, error: BaseException) -> None:
 
 
 def own_agent(folder: str) -> Agent:
-    """The agent of a run that has just been made, whose plugins may read the folders that they were granted."""
+    """The agent of a run that has just been made, which keeps the folders and the limits that the user has granted."""
     agent = Agent(folder)
     agent._trust = [f"--allow-dir={path}" for key, path in agent.settings.items() if key.startswith("folders.")]
+    agent._trust += overrides({key: value for key, value in agent.settings.items() if key.startswith("limits.")})
     return agent
 
 
+@explains_calls
 def train(
     recipe: Name | None = None,
     *,
@@ -265,7 +246,11 @@ def train(
     Ctrl-C saves the run and raises `KeyboardInterrupt`, whose attribute `agent` is the agent so far.
     """
     refuse_while_imported()
-    init = init.checkpoint if isinstance(init, Agent) else init
+    if callable(recipe) or hasattr(recipe, "reset"):
+        example = getattr(recipe, "__name__", "") if isinstance(recipe, type) else "Shop"
+        advice = f"pass an environment's class or function by name, as in `sandlot.train(env={example})`"
+        raise InputError(f"the first argument of `train` is a recipe, not {recipe!r:.80}", help=advice)
+    init = init._pinned if isinstance(init, Agent) else init
     flags = names(algorithm=algorithm, policy=policy, device=device, out=out, init=init)
     flags += counts(steps=steps, seed=seed) + overrides(settings)
     flags += [] if recipe is None else ["--", as_text("recipe", recipe)]
@@ -283,6 +268,7 @@ def train(
     return agent
 
 
+@explains_calls
 def load(
     run: Name,
     *,
@@ -290,12 +276,15 @@ def load(
     bare: bool = False,
     allow_programs: bool = False,
     allow_dir: Sequence[Name] = (),
+    limits: Mapping[str, float] | None = None,
 ) -> Agent:
     """The agent of a checkpoint: `DIR` for a run's last, `DIR@best` or `DIR@STEP`. Nothing in the folder is run.
 
     `evaluate` and `learn` start the run's environment. If that is Python code or another program, and the run is a
     stranger's or has been changed, they need `allow_programs`. `allow_dir` lists the folders within which the run's
-    plugins may read. `group` chooses a policy, in a game whose groups each have their own. `bare` uses the policy
-    without the wrappers that changed its observations or actions in training.
+    plugins may read, and `limits` raises keys of `[limits]`, which a run's folder cannot do by itself.
+
+    `group` chooses a policy, in a game whose groups each have their own. `bare` uses the policy without the wrappers
+    that changed its observations or actions in training.
     """
-    return Agent(run, group=group, bare=bare, allow_programs=allow_programs, allow_dir=allow_dir)
+    return Agent(run, group=group, bare=bare, allow_programs=allow_programs, allow_dir=allow_dir, limits=limits)

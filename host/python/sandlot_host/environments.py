@@ -38,6 +38,8 @@ def toml(key: str, value: Any) -> str:
     advice = "a setting is a finite number, a string, a bool, or a list or dict of those"
     if key.startswith("env.kwargs"):
         advice += "; for anything else, pass a function as `env`, as in `env=lambda: Shop(prices)`"
+    elif callable(value):
+        advice = 'a schedule is a list of steps and values, such as [[0, 3e-4], ["1M", 0]]'
     raise InputError(f"`{key}` cannot be {value!r:.80}", key=key, help=advice)
 
 

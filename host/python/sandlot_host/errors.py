@@ -2,22 +2,13 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
+from .wording import for_python
+
 if TYPE_CHECKING:
     from .agent import Agent
-
-ADVICE = {
-    "add `--allow-programs`": "pass `allow_programs=True` to `sandlot.load`",
-    "add `--bare`": "pass `bare=True` to `sandlot.load`",
-    "choose one with `--group`": "choose one with `sandlot.load(DIR, group=NAME)`",
-    "raise `--steps`": "raise `steps`",
-    "pass `--env NAME`": "pass `env=`",
-    "another `--out`": "another `out`",
-}
-"""The host words its advice for the command line. These are the same words for a caller in Python."""
 
 
 class SandlotError(Exception):
@@ -45,6 +36,10 @@ class SandlotError(Exception):
 
 class InputError(SandlotError, ValueError):
     """A setting, an argument or a file cannot be used."""
+
+
+class CallError(InputError, TypeError):
+    """A call does not fit the function's signature, for which Python's own error is a `TypeError`."""
 
 
 class ContractError(SandlotError):
@@ -85,12 +80,9 @@ KINDS: dict[str, type[SandlotError]] = {
 def from_json(line: Mapping[str, Any]) -> SandlotError:
     """The exception for a line `{"error": {...}}` of the host's, or for the object within such a line."""
     fields = line.get("error", line)
-    advice = fields.get("help")
-    for flag, argument in ADVICE.items():
-        advice = advice and advice.replace(flag, argument)
-    advice = advice and re.sub(r"add `--allow-dir (.*)`", r'pass `allow_dir=["\1"]` to `sandlot.load`', advice)
+    message, advice = for_python(fields["message"]), fields.get("help") and for_python(fields["help"])
     place = fields.get("place") and fields["place"].removeprefix("--set ").removeprefix("--")
     if place and "/env.pickle:" in place:
         # The caller has passed a class or a function, and knows nothing of the temporary file that holds it.
         place = None
-    return KINDS.get(fields.get("kind"), SandlotError)(fields["message"], fields.get("key"), place, advice)
+    return KINDS.get(fields.get("kind"), SandlotError)(message, fields.get("key"), place, advice)

@@ -6,7 +6,8 @@ from contextlib import suppress
 from dataclasses import dataclass, field, fields
 from typing import Any
 
-from .environments import assignments, env_settings
+from .arguments import Count, explains_calls
+from .environments import Environment, assignments, env_settings
 from .errors import InputError
 from .process import Process
 from .spaces import Spaces, describe
@@ -62,15 +63,23 @@ class Player:
     def __init__(self, function: Heuristic, spaces: Spaces) -> None:
         self.function, self.spaces, self.takes_mask = function, spaces, takes_mask(function)
 
+    def choose(self, observation: Any, mask: Any) -> list[bytes]:
+        """Calls the function, and returns its action's row of each column."""
+        action = self.function(observation, mask) if self.takes_mask else self.function(observation)
+        try:
+            return self.spaces.action_to_host(action)
+        except InputError as error:
+            is_pair = isinstance(action, tuple) and len(action) == 2
+            if is_pair and (action[1] is None or not self.spaces.acted[0].path):
+                error.help = "`predict` gives `(action, state)`; return only the first, as in `model.predict(obs)[0]`"
+            raise
+
     def act(self, process: Process, rows: int) -> None:
         """Reads the observations of so many agents from the host, and answers with their actions."""
         columns = process.stdout.read(rows * self.spaces.input_bytes)
         if len(columns) < rows * self.spaces.input_bytes:
             raise process.death()
-        actions = [
-            self.spaces.action_to_host(self.function(seen, mask) if self.takes_mask else self.function(seen))
-            for seen, mask in self.spaces.inputs_from_host(columns, rows)
-        ]
+        actions = [self.choose(seen, mask) for seen, mask in self.spaces.inputs_from_host(columns, rows)]
         answer = b"".join(row for column in zip(*actions, strict=True) for row in column)
         # If the host has died, the next `receive` says why.
         with suppress(BrokenPipeError):
@@ -78,7 +87,7 @@ class Player:
             process.stdin.flush()
 
 
-def cast(function: Heuristic | Mapping[str, Heuristic], groups: list[dict[str, Any]]) -> list[Player]:
+def players_for(function: Heuristic | Mapping[str, Heuristic], groups: list[dict[str, Any]]) -> list[Player]:
     """The player of each group."""
     names = [group["name"] for group in groups]
     functions = function if isinstance(function, Mapping) else dict.fromkeys(names, function)
@@ -87,12 +96,25 @@ def cast(function: Heuristic | Mapping[str, Heuristic], groups: list[dict[str, A
     return [Player(functions[group["name"]], Spaces(group["spaces"])) for group in groups]
 
 
+def check_function(function: object) -> None:
+    """Refuses what cannot be a heuristic, before any environment is started."""
+    from .agent import Agent  # That module imports this one.
+
+    if isinstance(getattr(function, "__self__", function), Agent):
+        advice = "call `agent.evaluate(episodes, seed=seed)`, which plays the same episodes"
+        raise InputError("`sandlot.evaluate` scores a function of yours, and not an agent", help=advice)
+    if not callable(function) or (hasattr(function, "reset") and isinstance(function, type)):
+        advice = "the function comes first, as in `sandlot.evaluate(lambda observation: 0, env)`"
+        raise InputError(f"`function` must be callable with an observation, but is {describe(function)}", help=advice)
+
+
+@explains_calls
 def evaluate(
     function: Heuristic | Mapping[str, Heuristic],
-    env: Any,
-    episodes: int | str | None = None,
+    env: Environment,
+    episodes: Count | None = None,
     *,
-    seed: int | str | None = None,
+    seed: Count | None = None,
     settings: Mapping[str, Any] | None = None,
 ) -> Evaluation:
     """Scores a function on the episodes that `Agent.evaluate` plays, given the same `episodes` and `seed`.
@@ -102,13 +124,11 @@ def evaluate(
     dict with one for each group. `env` and `settings` are as in `train`.
     """
     for own in function.values() if isinstance(function, Mapping) else [function]:
-        if not callable(own):
-            advice = "an agent has a method of its own, `agent.evaluate()`" if hasattr(own, "predict") else None
-            raise InputError(f"`function` must be callable, but is {describe(own)}", help=advice)
+        check_function(own)
     given = {key: value for key, value in {"eval.episodes": episodes, "run.seed": seed}.items() if value is not None}
-    chosen = [*assignments(settings or {}), *assignments(given)]
+    chosen = [*assignments(settings), *assignments(given)]
     with env_settings(env) as named, Process(["score", *(f"--set={own}" for own in [*named, *chosen])]) as process:
-        players = cast(function, process.receive()["groups"])
+        players = players_for(function, process.receive()["groups"])
         while "evaluation" not in (line := process.receive()):
             players[line["group"]].act(process, line["rows"])
         return Evaluation.from_json(line["evaluation"])

@@ -31,7 +31,7 @@ def per_row(value: Any, name: str, rows: int) -> NDArray[Any]:
 
 
 class Predictor:
-    """One policy of a checkpoint, which is `DIR`, `DIR@best` or `DIR@STEP`.
+    """One policy of a checkpoint, which should be `DIR@STEP`, so that a replaced process loads the same weights.
 
     `group` chooses among a game's policies. With `bare`, the policy is used without the wrappers that change its
     observations or actions. `trust` has the flags of the user's consent, such as `--allow-dir`. Threads may share it.
@@ -45,14 +45,11 @@ class Predictor:
         self.process: Process | None = None
         self.lock, self.owner = threading.Lock(), os.getpid()
         greeting = self.start()[1]
-        # A process that has to be replaced must load the same weights, even if the run has trained on.
-        folder = checkpoint if os.path.exists(checkpoint) else checkpoint.rpartition("@")[0]
-        self.args[-1] = f"{os.path.abspath(folder)}@{greeting['step']}"
         try:
             self.spaces = Spaces(greeting["spaces"])
         except (AttributeError, KeyError, TypeError, ValueError) as error:
             self.close()
-            raise InputError(f"the spaces that {folder} has stored are damaged: {error!r}") from None
+            raise InputError(f"the spaces that {checkpoint} has stored are damaged: {error!r}") from None
         self.state_bytes: int = greeting["state_bytes"]
         self.reads_last_reward: bool = greeting["last_reward"]
 

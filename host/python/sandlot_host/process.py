@@ -19,6 +19,7 @@ from typing import IO, Any
 
 from .errors import InputError, SandlotError, TrapError, from_json
 from .progress import write_line
+from .wording import for_python
 
 EXIT_SECONDS = 30.0
 """How long a child has to save and exit once its stdin has closed. The host gives itself a little less."""
@@ -69,7 +70,7 @@ def relay(messages: IO[bytes], last: deque[str]) -> None:
         for line in messages:
             last.append(line.decode(errors="replace").rstrip())
             with suppress(OSError, ValueError):
-                write_line(last[-1])
+                write_line(for_python(last[-1]))
 
 
 def end(child: "subprocess.Popen[bytes]", relaying: threading.Thread, owner: int) -> None:
@@ -143,7 +144,7 @@ class Process:
         status = self.child.returncode or 0
         if status == REFUSED and self.last_lines:
             said = "\n".join(line for line in self.last_lines if line and not line.startswith(("Usage:", "For more")))
-            return InputError(said.removeprefix("error: "))
+            return InputError(for_python(said.removeprefix("error: ")))
         how = f"was ended by signal {-status}" if status < 0 else f"exited with status {status}"
         output = "".join(f"\n  | {line}" for line in self.last_lines)
         return TrapError(f"the `sandlot` process {how}" + (output and f"; its last output:{output}"))
@@ -159,11 +160,17 @@ class Process:
         self.close()
 
 
+def ask(args: Sequence[str]) -> dict[str, Any]:
+    """Runs a task of `sandlot drive` that needs no answers, and returns its result."""
+    with Process(["drive", "--quiet", *args]) as process:
+        return process.receive()
+
+
 running: "weakref.WeakSet[Process]" = weakref.WeakSet()
 
 
 def release_pipes() -> None:
-    """Lets a fork of the interpreter go of the children's pipes, which would otherwise keep the children alive."""
+    """In a fork of the interpreter, drops the copies of the children's pipes, which would keep the children alive."""
     nothing = os.open(os.devnull, os.O_RDWR)
     for process in running:
         for pipe in (process.stdin, process.stdout):

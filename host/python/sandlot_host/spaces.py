@@ -27,13 +27,17 @@ def numbers(value: Any, title: str) -> NDArray[Any]:
     except (TypeError, ValueError, RuntimeError):
         array = None
     if array is None or array.dtype.kind not in "biuf":
-        advice = "`reset` gives `(observation, info)`; pass only the first" if is_reset_pair(value) else None
-        raise InputError(f"{title} must be made of numbers, but is {describe(value)}", help=advice)
+        raise InputError(f"{title} must be made of numbers, but is {describe(value)}", help=advice_for(value))
     return array
 
 
-def is_reset_pair(value: Any) -> bool:
-    return isinstance(value, tuple) and len(value) == 2 and isinstance(value[1], dict)
+def advice_for(value: Any) -> str | None:
+    """What to do about a value that does not fit its space, if it has the form of a common mistake."""
+    if isinstance(value, tuple) and len(value) == 2 and isinstance(value[1], dict):
+        return "`reset` gives `(observation, info)`; pass only the first"
+    if isinstance(value, list) and value and isinstance(value[0], Mapping):
+        return "a batch is one dict, whose arrays have a row for each observation"
+    return None
 
 
 def describe(value: Any) -> str:
@@ -98,7 +102,8 @@ class Part:
         except (KeyError, IndexError, TypeError):
             has = f"has the keys {list(value)}" if isinstance(value, Mapping) else f"is {describe(value)}"
             where = "it" if value is whole else "what should hold that"
-            raise InputError(f"{title or self.whole} has no {self.subscript}; {where} {has}") from None
+            message = f"{title or self.whole} has no {self.subscript}; {where} {has}"
+            raise InputError(message, help=advice_for(whole)) from None
         return value
 
     def to_host(self, array: NDArray[Any], lead: Lead) -> bytes:

@@ -1,5 +1,6 @@
 """Follows a run that the host trains: shows its progress, answers for the callback, and stops it when Python must."""
 
+import inspect
 import json
 import math
 import numbers
@@ -43,12 +44,26 @@ def answer(callback: Callback, rows: list[Row]) -> dict[str, Any]:
     return {"set": options}
 
 
+def takes_one_row(callback: object) -> bool:
+    """Whether a callback can be called with one argument, as far as its signature tells."""
+    if not callable(callback) or inspect.iscoroutinefunction(callback):
+        return False
+    try:
+        # Some built-in functions have no signature.
+        with suppress(ValueError):
+            inspect.signature(callback).bind({})
+    except TypeError:
+        return False
+    return True
+
+
 class Training:
     """One stretch of training, from a start or a resume to a stop."""
 
     def __init__(self, callback: Callback | None, verbose: bool) -> None:
-        if callback is not None and not callable(callback):
-            raise InputError(f"`callback` takes a function of one row, not {callback!r:.80}")
+        if callback is not None and not takes_one_row(callback):
+            advice = 'a row is a dict of metrics, as in `callback=lambda row: print(row["step"], row["mean_return"])`'
+            raise InputError(f"`callback` takes a function of one row, not {callback!r:.80}", help=advice)
         self.callback, self.verbose = callback, verbose
         self.folder: str | None = None
         """The whole path of the run's folder, once the host has stored the run."""

@@ -21,6 +21,8 @@ pub struct PredictOptions<'a> {
     pub group: Option<&'a str>,
     /// Whether to use the policy alone, although it was trained behind wrappers that change observations or actions.
     pub bare: bool,
+    /// Settings as `KEY=VALUE`, such as limits that the user has raised.
+    pub overrides: &'a [String],
 }
 
 /// A policy that is ready to predict.
@@ -29,13 +31,11 @@ pub struct Loaded {
     pub predictor: Predictor,
     /// The spaces that the policy takes and gives, as [`own_spaces`] describes them.
     pub spaces: Value,
-    /// The step of the checkpoint that the weights come from.
-    pub step: u64,
 }
 
 /// Loads one policy of the run in a folder. It starts no outside program if the run has stored its spaces.
 pub fn load(folder: &Path, which: Which, registry: &Registry, options: PredictOptions) -> Result<Loaded> {
-    let agent = export::load_offline(folder, which, registry, &[]).map_err(|error| {
+    let agent = export::load_offline(folder, which, registry, options.overrides).map_err(|error| {
         let had_to_ask = error.key.as_deref() == Some("env") && !folder.join(RunFolder::SPACES).exists();
         if had_to_ask { error.during("the run has not stored its spaces, so they must be asked for") } else { error }
     })?;
@@ -45,11 +45,7 @@ pub fn load(folder: &Path, which: Which, registry: &Registry, options: PredictOp
         ));
     }
     let (group, trainee) = choose(&agent.job, options.group)?;
-    Ok(Loaded {
-        spaces: own_spaces(&agent.job.env, group.spec.raw())?,
-        predictor: Predictor::new(&agent, trainee),
-        step: agent.checkpoint.progress.step,
-    })
+    Ok(Loaded { spaces: own_spaces(&agent.job.env, group.spec.raw())?, predictor: Predictor::new(&agent, trainee) })
 }
 
 /// The `observation` and the `action` of one group of an environment, as its spec lists them. A part keeps the `source`

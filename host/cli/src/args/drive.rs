@@ -2,7 +2,7 @@
 
 use clap::Subcommand;
 
-use super::{Eval, Export, Resume, Train};
+use super::{Eval, Export, Resume, Train, Trust};
 
 #[derive(clap::Args)]
 pub struct Drive {
@@ -27,4 +27,20 @@ pub enum Driven {
         /// The run: DIR for its last checkpoint, DIR@best or DIR@STEP
         run: String,
     },
+    /// Find the config key that another library's name for a setting stands for
+    Key {
+        name: String,
+    },
+}
+
+impl Driven {
+    /// What the user has allowed a stored run to do, for the tasks that open one.
+    pub fn trust(&self) -> Option<&Trust> {
+        match self {
+            Self::Resume(args) => Some(&args.trust),
+            Self::Eval(args) => Some(&args.trust),
+            Self::Export(args) => Some(&args.trust),
+            Self::Train(_) | Self::Describe { .. } | Self::Key { .. } => None,
+        }
+    }
 }

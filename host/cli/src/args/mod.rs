@@ -246,6 +246,8 @@ pub struct Predict {
     #[arg(long)]
     pub bare: bool,
     #[command(flatten)]
+    pub overrides: Overrides,
+    #[command(flatten)]
     pub trust: Trust,
 }
 

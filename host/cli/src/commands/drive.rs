@@ -19,8 +19,8 @@ use std::sync::mpsc::{Receiver, sync_channel};
 use std::time::{Duration, Instant};
 
 use sandlot_api::agent::checkpoint_of;
+use sandlot_api::config::key_for;
 use sandlot_api::files::Vacancy;
-use sandlot_api::trust::Programs;
 use sandlot_api::{Config, Registry, Session};
 use sandlot_contract::{Error, ErrorKind};
 use sandlot_train::{Checkpoints, Ending, Which};
@@ -43,7 +43,7 @@ pub fn error_json(Error { message, key, place, help, kind }: &Error) -> Value {
     json!({ "error": { "kind": kind, "message": message, "key": key, "place": place, "help": help } })
 }
 
-pub fn run(args: &Drive, registry: &mut Registry) -> Outcome {
+pub fn run(args: &Drive, registry: &Registry) -> Outcome {
     let Err(exit) = carry_out(args, registry) else { return Ok(()) };
     match exit {
         Exit::Refused(error) | Exit::Failed(error) => print(error_json(&error)),
@@ -51,18 +51,7 @@ pub fn run(args: &Drive, registry: &mut Registry) -> Outcome {
     }
 }
 
-fn carry_out(args: &Drive, registry: &mut Registry) -> Outcome {
-    let trust = match &args.task {
-        Driven::Resume(args) => Some(&args.trust),
-        Driven::Eval(args) => Some(&args.trust),
-        Driven::Export(args) => Some(&args.trust),
-        Driven::Train(_) | Driven::Describe { .. } => None,
-    };
-    registry.allowed = trust.and_then(|trust| trust.allow_dir.clone());
-    if trust.is_some_and(|trust| trust.allow_programs) {
-        registry.programs = Programs::Any;
-    }
-    registry.whole_faults = true;
+fn carry_out(args: &Drive, registry: &Registry) -> Outcome {
     let signals = Signals::default();
     let caller = Caller::listen(signals.stop.clone())?;
     let (vacancy, mut session) = match &args.task {
@@ -71,6 +60,7 @@ fn carry_out(args: &Drive, registry: &mut Registry) -> Outcome {
         Driven::Eval(args) => return eval::run(args, registry, true),
         Driven::Export(args) => return export::run(args, registry, true),
         Driven::Describe { run } => return describe(run),
+        Driven::Key { name } => return print(json!({ "key": key_for(name) })),
     };
     signals.listen(false)?;
     match (step_to_end(&mut session, &caller, &signals, args.rows), vacancy) {

@@ -19,6 +19,18 @@ use crate::tasks;
 const MAX_FRAMES: usize = 2000;
 /// The settings in which an evaluation on request differs from those during training.
 pub const DEFAULTS: &str = "eval.episodes = 100";
+/// The tables and keys of a config that apply to every evaluation on request.
+pub const KEYS: [&str; 9] = [
+    "env",
+    "wrappers",
+    "limits",
+    "folders",
+    "run.seed",
+    "run.envs",
+    "eval.episodes",
+    "eval.max_length",
+    "eval.opponent",
+];
 
 pub fn run(args: &Eval, registry: &Registry, json: bool) -> Outcome {
     if let Some(path) =
@@ -27,19 +39,7 @@ pub fn run(args: &Eval, registry: &Registry, json: bool) -> Outcome {
         return Err(Error::new(format!("`--record` makes a GIF, so {} must end in .gif", path.display())).into());
     }
     let run = args.run.as_deref().map(checkpoint_of).transpose()?;
-    let mut used = vec![
-        "env",
-        "wrappers",
-        "limits",
-        "folders",
-        "run.seed",
-        "run.envs",
-        "eval.episodes",
-        "eval.max_length",
-        "eval.env",
-        "eval.wrappers",
-        "eval.opponent",
-    ];
+    let mut used = [&KEYS[..], &["eval.env", "eval.wrappers"]].concat();
     used.extend(if args.policy.is_some() { &["policy", "preprocess"][..] } else { &[] });
     Config::check_flags(&args.overrides.set, "eval", &used)?;
     let mut config = run.as_ref().map_or(Ok(Config::default()), |(folder, _)| Config::of_run(folder))?;

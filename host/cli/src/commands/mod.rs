@@ -1,5 +1,6 @@
 //! One module for each command.
 
+mod completions;
 mod devices;
 pub mod drive;
 mod eval;
@@ -38,6 +39,7 @@ pub fn run(Args { command, json, .. }: Args, builtins: &Builtins) -> Outcome {
         Command::Report(args) => (Some(&args.trust), false),
         Command::Join(args) => (Some(&args.trust), false),
         Command::Replay(args) => (Some(&args.trust), false),
+        Command::Drive(args) => (args.task.trust(), false),
         _ => (None, false),
     };
     registry.allowed = trust.and_then(|trust| trust.allow_dir.clone());
@@ -46,6 +48,8 @@ pub fn run(Args { command, json, .. }: Args, builtins: &Builtins) -> Outcome {
         _ if trust.is_some_and(|trust| trust.allow_programs) => Programs::Any,
         _ => Programs::Own,
     };
+    // An exception in Python must hold the whole traceback, even if a warning has shown it.
+    registry.whole_faults = matches!(command, Command::Drive(_) | Command::Score(_));
     let registry = &mut registry;
     match command {
         Command::Train(args) => train::train(&args, registry, json),
@@ -65,11 +69,7 @@ pub fn run(Args { command, json, .. }: Args, builtins: &Builtins) -> Outcome {
         Command::Export(args) => export::run(&args, registry, json),
         Command::Report(args) => crate::report::run(&args, registry, json),
         Command::Sweep(args) => sweep::run(&args, registry, json),
-        Command::Completions { shell } => {
-            let mut script = Vec::new();
-            clap_complete::generate(shell, &mut <Args as clap::CommandFactory>::command(), "sandlot", &mut script);
-            crate::console::print(String::from_utf8_lossy(&script).trim_end())
-        }
+        Command::Completions { shell } => completions::run(shell),
         Command::Drive(args) => drive::run(&args, registry),
         Command::Predict(args) => predict::run(&args, registry),
         Command::Score(overrides) => score::run(&overrides, registry),

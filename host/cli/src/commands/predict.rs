@@ -22,14 +22,14 @@ const ACTED: u8 = 1;
 const REFUSED: u8 = 0;
 
 pub fn run(args: &Predict, registry: &Registry) -> Outcome {
-    let options = PredictOptions { group: args.group.as_deref(), bare: args.bare };
+    let options = PredictOptions { group: args.group.as_deref(), bare: args.bare, overrides: &args.overrides.set };
     let loaded = checkpoint_of(&args.run).and_then(|(folder, which)| predict::load(&folder, which, registry, options));
-    let Loaded { mut predictor, spaces, step } = match loaded {
+    let Loaded { mut predictor, spaces } = match loaded {
         Ok(loaded) => loaded,
         Err(error) => return print(error_json(&error)),
     };
     let (state_bytes, last_reward) = (predictor.state_bytes(), predictor.reads_last_reward());
-    print(json!({ "spaces": spaces, "step": step, "state_bytes": state_bytes, "last_reward": last_reward }))?;
+    print(json!({ "spaces": spaces, "state_bytes": state_bytes, "last_reward": last_reward }))?;
     serve(&mut predictor).map_err(|_| Exit::Unread)
 }
 

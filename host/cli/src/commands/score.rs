@@ -5,9 +5,10 @@
 //! number of `rows`, followed by the input columns of [`Heuristic::act`], and is answered with the action's columns.
 //! The last line has the `evaluation`, as `eval --json` prints it, or an `error`.
 
-use std::io::{self, Read, Write};
+use std::io::{self, PipeReader, Read, Write};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
+use std::time::Duration;
 
 use sandlot_api::agent::PlayableAgent;
 use sandlot_api::predict::own_spaces;
@@ -22,25 +23,32 @@ use crate::args::Overrides;
 use crate::console::print;
 use crate::exit::Outcome;
 
-const USED: [&str; 9] = [
-    "env",
-    "wrappers",
-    "limits",
-    "folders",
-    "run.seed",
-    "run.envs",
-    "eval.episodes",
-    "eval.max_length",
-    "eval.opponent",
-];
+/// How long the environments have to close once the caller has gone.
+const CLOSING_TIME: Duration = Duration::from_secs(3);
 
 /// The process at the other end of stdin and stdout.
-struct Caller;
+struct Caller {
+    answers: PipeReader,
+}
+
+impl Caller {
+    /// Starts to read stdin. Its end ends this process, even while an environment hangs.
+    fn listen() -> io::Result<Self> {
+        let (answers, mut writer) = io::pipe()?;
+        std::thread::Builder::new().name("stdin".into()).spawn(move || {
+            _ = io::copy(&mut io::stdin().lock(), &mut writer);
+            drop(writer);
+            std::thread::sleep(CLOSING_TIME);
+            std::process::exit(128 + libc::SIGTERM);
+        })?;
+        Ok(Self { answers })
+    }
+}
 
 impl Heuristic for Caller {
     fn act(&self, group: usize, rows: usize, inputs: &[Vec<u8>], actions: &mut [Vec<u8>]) -> Result<()> {
         send(&json!({ "group": group, "rows": rows }), inputs)?;
-        actions.iter_mut().try_for_each(|column| io::stdin().read_exact(column)).map_err(left)
+        actions.iter_mut().try_for_each(|column| (&self.answers).read_exact(column)).map_err(left)
     }
 }
 
@@ -58,12 +66,13 @@ pub fn run(overrides: &Overrides, registry: &Registry) -> Outcome {
 }
 
 fn score(settings: &[String], registry: &Registry) -> Result<Value> {
-    Config::check_flags(settings, "evaluate", &USED)?;
+    Config::check_flags(settings, "evaluate", &eval::KEYS)?;
     let mut config = Config::default();
     config.assume(eval::DEFAULTS)?;
     config.set(settings)?;
+    let caller = Arc::new(Caller::listen().map_err(left)?);
     let (mut player, world) =
-        PlayableAgent::heuristic(&config, registry, Arc::new(Caller)).map_err(|error| config.locate(error))?;
+        PlayableAgent::heuristic(&config, registry, caller).map_err(|error| config.locate(error))?;
     let mut groups = Vec::new();
     for group in world.spec.groups() {
         groups.push(json!({ "name": group.name, "spaces": own_spaces(&world, &group.spec)? }));
