@@ -58,6 +58,7 @@ fn a_copy_of_a_built_in_is_that_built_in() {
     let hash = |flags: &str| Desk::new().json(&format!("train {flags} {SMALL} --steps 256"))["weights_sha256"].clone();
     let (env, algorithm) = (generated("--from stateless-cartpole"), generated("--from ppo"));
     assert_eq!(hash(&format!("--env {env} --algorithm {algorithm}")), hash("--env stateless-cartpole"));
+    assert_eq!(hash(&format!("--env {}", generated("--from walker"))), hash("--env walker"));
 
     let steered = |wrapper: &str, stage: &str| {
         let stages = listed("stages", &[&format!("{stage} source=train metric=skipped_steps patience=64")]);

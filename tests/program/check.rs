@@ -12,9 +12,20 @@ fn assert_finds(line: &str, phrase: &str) {
 
 #[test]
 fn the_built_ins_pass() {
-    for name in
-        ["cartpole", "pendulum", "acrobot", "mountain-car", "bricks", "connect-four", "gru", "random", "impala", "dqn"]
-    {
+    for name in [
+        "cartpole",
+        "pendulum",
+        "acrobot",
+        "mountain-car",
+        "bricks",
+        "connect-four",
+        "lander",
+        "walker",
+        "gru",
+        "random",
+        "impala",
+        "dqn",
+    ] {
         let report = Desk::new().json(&format!("plugin check {name}"));
         assert!(report["ok"] == true && number(&report["steps_per_second"]) > 0.0, "{name}: {report}");
     }

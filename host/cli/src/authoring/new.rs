@@ -113,6 +113,9 @@ fn cargo_manifest(name: &str, original: &str) -> String {
     } else {
         ""
     };
+    let dependencies = original.lines().skip_while(|line| *line != "[dependencies]").skip(1);
+    let others = dependencies.take_while(|line| !line.is_empty()).filter(|line| !line.contains(".workspace"));
+    let others = String::from_iter(others.map(|line| format!("{line}\n")));
     format!(
         r#"[package]
 name = "{name}"
@@ -125,7 +128,7 @@ crate-type = ["cdylib"]
 
 [dependencies]
 sandlot-sdk = {{ path = "{SDK}/plugins/sdk/rust" }}
-{serde}
+{serde}{others}
 [profile.release]
 lto = true
 panic = "abort"

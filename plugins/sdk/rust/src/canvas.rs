@@ -49,6 +49,18 @@ impl Canvas {
         });
     }
 
+    /// Fills a polygon, whose corners are given in order around it.
+    pub fn polygon(&mut self, corners: &[[f64; 2]], colour: Colour) {
+        let [from, to] = [f64::min, f64::max]
+            .map(|pick| [0, 1].map(|axis| corners.iter().map(|corner| corner[axis]).reduce(pick).unwrap_or(0.0)));
+        self.fill(from, to, 0.0, colour, |[x, y]| {
+            let sides = corners.iter().zip(corners.iter().cycle().skip(1));
+            let crossed = sides
+                .filter(|(a, b)| (a[1] > y) != (b[1] > y) && x < a[0] + (y - a[1]) / (b[1] - a[1]) * (b[0] - a[0]));
+            crossed.count() % 2 == 1
+        });
+    }
+
     /// Colours the pixels, within a margin of a rectangle, whose centres pass a test.
     fn fill(&mut self, from: [f64; 2], to: [f64; 2], margin: f64, colour: Colour, inside: impl Fn([f64; 2]) -> bool) {
         let [columns, rows] = [(0, self.scale), (1, -self.scale)].map(|(axis, scale)| {
