@@ -28,6 +28,8 @@
 //! [`sweep`] trains many configs side by side, and [`cluster`] lets this process lead other nodes or work for a leader.
 
 pub mod agent;
+pub mod authoring;
+mod builtins;
 pub mod cluster;
 pub mod config;
 pub mod csv;

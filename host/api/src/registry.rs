@@ -11,37 +11,14 @@ use sandlot_envs::servers;
 use sandlot_sandbox::{Limits, Plugin, Runtime, Sandbox};
 use sandlot_train::read_file;
 
+use crate::authoring::name_of;
+pub use crate::builtins::Builtins;
 use crate::trust::{Allowed, Programs};
 use crate::wording::did_you_mean;
 
 /// The built-in components that the first release had. A user's installed plugin wins over any other built-in.
 const FIRST_BUILTINS: &str = "acrobot bricks cartpole connect-four mountain-car mountain-car-continuous pendulum shortlist \
     stateless-cartpole cnn connect-four-blocker gru linear-softmax lstm mlp mlp-scorer random appo dqn impala ppo reinforce sac";
-
-/// What the binary embeds, by name.
-#[derive(Debug, Clone, Copy)]
-pub struct Builtins {
-    /// The built-in plugins, as WebAssembly components.
-    pub plugins: &'static [(&'static str, &'static [u8])],
-    /// What plugins are written from, by path: the WIT package, the SDKs, the templates and the built-ins' sources.
-    pub sources: &'static [(&'static str, &'static [u8])],
-    /// The component that a wasm export is made from.
-    pub player: &'static [u8],
-    /// The built-in recipes, as TOML.
-    pub recipes: &'static [(&'static str, &'static str)],
-}
-
-impl Builtins {
-    /// The recipe with a name, however that is spelled: its true name and its text.
-    pub fn recipe(&self, name: &str) -> Option<(&'static str, &'static str)> {
-        self.recipes.iter().copied().find(|(known, _)| same_name(known, name))
-    }
-
-    /// The plugin with a name, however that is spelled: its true name and its component.
-    pub fn plugin(&self, name: &str) -> Option<(&'static str, &'static [u8])> {
-        self.plugins.iter().copied().find(|(known, _)| same_name(known, name))
-    }
-}
 
 /// Whether a plugin's or a recipe's name is a file's path, rather than a built-in's name.
 pub fn is_path(name: &str) -> bool {
@@ -213,14 +190,4 @@ impl Registry {
 pub(crate) fn cache_folder() -> Option<PathBuf> {
     let named = std::env::var_os("SANDLOT_CACHE_DIR").filter(|folder| !folder.is_empty()).map(PathBuf::from);
     named.or_else(|| Some(dirs::cache_dir()?.join("sandlot")))
-}
-
-/// The name of the plugin whose source is in a folder.
-pub fn name_of(dir: &Path) -> String {
-    let whole = dir.canonicalize().unwrap_or_else(|_| dir.into());
-    let own = whole.file_name().unwrap_or_default().to_string_lossy();
-    let plain: String =
-        own.chars().map(|c| if c.is_ascii_alphanumeric() || c == '_' { c } else { '-' }).take(56).collect();
-    let name = plain.trim_matches('-');
-    if name.starts_with(|c: char| c.is_ascii_alphabetic()) { name.into() } else { format!("plugin{name}") }
 }

@@ -6,8 +6,10 @@ mod results;
 
 use std::path::PathBuf;
 
+use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use clap::error::{ContextKind, ContextValue, ErrorKind};
 use clap::{ArgAction, CommandFactory, Parser, Subcommand, ValueEnum};
+use sandlot_api::authoring::Language;
 use sandlot_api::{Config, Registry};
 
 pub use self::cluster::*;
@@ -164,7 +166,7 @@ pub struct NewPlugin {
     pub dir: PathBuf,
     #[arg(long, ignore_case = true, required_unless_present = "from")]
     pub kind: Option<PluginKind>,
-    #[arg(long, ignore_case = true, default_value = "rust")]
+    #[arg(long, ignore_case = true, default_value = "rust", value_parser = language())]
     pub lang: Language,
     /// The built-in to start from: any in Rust, and ppo in Python
     #[arg(long, value_name = "NAME")]
@@ -181,16 +183,13 @@ pub enum PluginKind {
     Stage,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
-pub enum Language {
-    Rust,
-    C,
-    #[value(alias = "py")]
-    Python,
-    #[value(alias = "javascript")]
-    Js,
-    #[value(alias = "typescript")]
-    Ts,
+/// Reads the value of `--lang`.
+fn language() -> impl TypedValueParser<Value = Language> {
+    let values = Language::ALL.iter().map(|own| PossibleValue::new(own.name()).aliases(&own.spellings()[1..]));
+    PossibleValuesParser::new(values).try_map(|word| {
+        let is_meant = |own: &&Language| own.spellings().contains(&&*word.to_lowercase());
+        Language::ALL.iter().find(is_meant).copied().ok_or("it is no language")
+    })
 }
 
 #[derive(clap::Args)]

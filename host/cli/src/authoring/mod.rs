@@ -2,8 +2,6 @@
 
 mod build;
 mod new;
-mod sources;
-mod tools;
 
 pub use build::build;
 pub use new::new;

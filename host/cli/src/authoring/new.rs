@@ -2,13 +2,13 @@
 
 use std::path::PathBuf;
 
-use sandlot_api::registry::{Builtins, name_of};
+use sandlot_api::Builtins;
+use sandlot_api::authoring::sdk::{SDK, embedded_text, embedded_under, unpack_sdk, write};
+use sandlot_api::authoring::{Language, javascript, name_of};
 use sandlot_api::wording::did_you_mean;
 use sandlot_contract::{Error, Result, same_name};
 
-use super::sources::{SDK, embedded_text, embedded_under, unpack_sdk, write};
-use super::tools;
-use crate::args::{Language, NewPlugin, PluginKind};
+use crate::args::{NewPlugin, PluginKind};
 
 /// Each kind of plugin, with its word in `--kind` and the folder of its built-ins under `plugins/`.
 const KINDS: [(PluginKind, &str, &str); 5] = [
@@ -141,7 +141,7 @@ strip = "debuginfo"
 
 fn package_json(name: &str) -> String {
     let tools =
-        serde_json::Map::from_iter(tools::NPM_PACKAGES.map(|(package, version)| (package.into(), version.into())));
+        serde_json::Map::from_iter(javascript::NPM_PACKAGES.map(|(package, version)| (package.into(), version.into())));
     let imports = serde_json::json!({ "#sandlot": format!("./{SDK}/plugins/sdk/js/sandlot.js") });
     format!(
         "{:#}\n",

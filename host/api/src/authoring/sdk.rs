@@ -3,39 +3,16 @@
 use std::fs;
 use std::path::Path;
 
-use sandlot_api::registry::Builtins;
 use sandlot_contract::{Error, Result};
 
-use crate::args::Language;
+use super::language::Language;
+use crate::builtins::Builtins;
 
 /// The subfolder of a plugin's folder that holds the SDK. Each build brings it up to date.
-pub(super) const SDK: &str = ".sandlot";
-
-impl Language {
-    /// The language's name in the paths of the templates, such as `python`.
-    pub(super) fn name(self) -> String {
-        format!("{self:?}").to_lowercase()
-    }
-
-    /// The file whose presence shows that a folder holds a plugin in this language.
-    pub(super) fn marker(self) -> &'static str {
-        match self {
-            Self::Rust => "Cargo.toml",
-            Self::C => "plugin.c",
-            Self::Python => "plugin.py",
-            Self::Js => "plugin.js",
-            Self::Ts => "plugin.ts",
-        }
-    }
-
-    /// The folder of the language's SDK, among the embedded sources and within [`SDK`].
-    pub(super) fn sdk(self) -> String {
-        format!("plugins/sdk/{}", if self == Self::Ts { Self::Js } else { self }.name())
-    }
-}
+pub const SDK: &str = ".sandlot";
 
 /// The embedded files under a folder, by their paths within that folder.
-pub(super) fn embedded_under(builtins: &Builtins, folder: &str) -> impl Iterator<Item = (&'static str, &'static [u8])> {
+pub fn embedded_under(builtins: &Builtins, folder: &str) -> impl Iterator<Item = (&'static str, &'static [u8])> {
     builtins
         .sources
         .iter()
@@ -43,12 +20,12 @@ pub(super) fn embedded_under(builtins: &Builtins, folder: &str) -> impl Iterator
 }
 
 /// The text of the embedded file with this path in Sandlot's repository.
-pub(super) fn embedded_text(builtins: &Builtins, path: &str) -> Option<&'static str> {
+pub fn embedded_text(builtins: &Builtins, path: &str) -> Option<&'static str> {
     builtins.sources.iter().find(|(known, _)| *known == path).and_then(|(_, bytes)| str::from_utf8(bytes).ok())
 }
 
 /// Writes a file, and makes its folders. A file that already has these bytes is left alone, so that compilers see no change.
-pub(super) fn write(path: &Path, bytes: impl AsRef<[u8]>) -> Result<()> {
+pub fn write(path: &Path, bytes: impl AsRef<[u8]>) -> Result<()> {
     if fs::read(path).is_ok_and(|found| found == bytes.as_ref()) {
         return Ok(());
     }
@@ -57,7 +34,7 @@ pub(super) fn write(path: &Path, bytes: impl AsRef<[u8]>) -> Result<()> {
 }
 
 /// Writes the WIT package and a language's SDK into the plugin's folder `dir`.
-pub(super) fn unpack_sdk(builtins: &Builtins, dir: &Path, language: Language) -> Result<()> {
+pub fn unpack_sdk(builtins: &Builtins, dir: &Path, language: Language) -> Result<()> {
     for folder in ["wit".into(), language.sdk()] {
         let target = dir.join(SDK).join(&folder);
         embedded_under(builtins, &folder).try_for_each(|(path, bytes)| write(&target.join(path), bytes))?;

@@ -1,0 +1,74 @@
+//! A plugin's source folder, made ready for its compiler.
+
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use sandlot_contract::{Error, ErrorKind, Result};
+
+use super::language::Language;
+use super::sdk::{SDK, unpack_sdk};
+use crate::builtins::Builtins;
+
+/// Where a compiler's messages go.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Messages {
+    /// To this process's stderr, as they come.
+    Stderr,
+    /// Into the error, if the build fails.
+    InError,
+}
+
+/// A plugin's source folder. Its paths are absolute, since the compilers run inside it.
+pub(super) struct Project {
+    pub dir: PathBuf,
+    pub name: String,
+    /// The unpacked SDK of the plugin's language.
+    pub sdk: PathBuf,
+    /// The folder for the build's intermediate files.
+    pub scratch: PathBuf,
+    messages: Messages,
+}
+
+impl Project {
+    /// Brings the SDK in the folder `dir` up to date.
+    pub fn prepare(builtins: &Builtins, dir: &Path, language: Language, messages: Messages) -> Result<Self> {
+        unpack_sdk(builtins, dir, language)?;
+        let whole =
+            std::path::absolute(dir).map_err(|error| Error::new(format!("cannot open {}: {error}", dir.display())))?;
+        let (sdk, scratch) = (whole.join(SDK).join(language.sdk()), whole.join(SDK).join("build"));
+        Ok(Self { name: name_of(dir), dir: whole, sdk, scratch, messages })
+    }
+
+    /// Runs a compiler in the plugin's folder, and returns its stdout.
+    pub fn run(&self, command: &mut Command) -> Result<String> {
+        let program = Path::new(command.get_program()).file_name().unwrap_or_default().display().to_string();
+        let stderr = if self.messages == Messages::Stderr { Stdio::inherit() } else { Stdio::piped() };
+        let done = command.current_dir(&self.dir).stdin(Stdio::null()).stderr(stderr).output();
+        let done = done.map_err(|error| Error::new(format!("cannot run `{program}`: {error}")))?;
+        if done.status.success() {
+            return Ok(String::from_utf8_lossy(&done.stdout).into());
+        }
+        let messages = match self.messages {
+            Messages::Stderr => "; its messages are above".into(),
+            Messages::InError => {
+                format!(":\n{}", String::from_utf8_lossy(&done.stderr).trim_end().replace('\t', "    "))
+            }
+        };
+        Err(failed(format!("`{program}` could not build the plugin{messages}")))
+    }
+}
+
+/// An error for a build that has started, and that the plugin's source has made fail.
+pub(super) fn failed(message: impl Into<String>) -> Error {
+    Error::new(message).kind(ErrorKind::Contract)
+}
+
+/// The name of the plugin whose source is in a folder.
+pub fn name_of(dir: &Path) -> String {
+    let whole = dir.canonicalize().unwrap_or_else(|_| dir.into());
+    let own = whole.file_name().unwrap_or_default().to_string_lossy();
+    let plain: String =
+        own.chars().map(|c| if c.is_ascii_alphanumeric() || c == '_' { c } else { '-' }).take(56).collect();
+    let name = plain.trim_matches('-');
+    if name.starts_with(|c: char| c.is_ascii_alphabetic()) { name.into() } else { format!("plugin{name}") }
+}
