@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Measures what plugins cost: a wrapper, PPO in Python beside PPO in Rust, and each language's template environment."""
+"""Measures what plugins cost: an edit, a wrapper, PPO in Python beside PPO in Rust, and each language's template."""
 
 import argparse
 import tempfile
@@ -39,13 +39,35 @@ def wrapper(rounds: range) -> None:
         print_row([f"`{name}`", *rates, f"{median(ratios):.2f}", f"{min(ratios):.2f} to {max(ratios):.2f}"])
 
 
+def first_step(folder: Path, rounds: range) -> None:
+    """The time from launch to exit of a run of one update, after an edit of a Python algorithm that runs from its source."""
+    sandlot("plugin", "new", str(folder), "--from", "ppo", "--lang", "python")
+    sandlot("show", str(folder))
+    source, edited, builtin = folder / "plugin.py", [], []
+    for number in rounds:
+        source.write_text(f"{source.read_text()}\nEDIT = {number}\n")
+        edited.append(train(CONFIG, "--algorithm", str(folder), "--steps", "1")[1])
+        builtin.append(train(CONFIG, "--steps", "1")[1])
+    print_header("PPO", "Seconds for one update, launch to exit", "Range")
+    for name, times in {"Built in": builtin, "Python source, just edited": edited}.items():
+        print_row([name, f"{median(times):.2f}", f"{min(times):.2f} to {max(times):.2f}"])
+
+
 def main() -> None:
     """Each round runs both algorithms once, so that a change in the machine's load strikes them alike."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=7)
     parser.add_argument("--only-wrapper", action="store_true", help="build no plugin, and time only the wrapper")
+    parser.add_argument("--only-edit", action="store_true", help="time only the run that follows an edit")
     args = parser.parse_args()
-    wrapper(rounds := range(args.rounds))
+    rounds = range(args.rounds)
+    if not args.only_wrapper:
+        with tempfile.TemporaryDirectory() as scratch:
+            first_step(Path(scratch, "edited"), rounds)
+        if args.only_edit:
+            return
+        print()
+    wrapper(rounds)
     if args.only_wrapper:
         return
     print()

@@ -125,7 +125,7 @@ fn a_missing_tool_comes_with_the_command_that_installs_it() {
         ("js", "install nodejs"),
     ] {
         let desk = Desk::new();
-        desk.run(&format!("plugin new own --kind env --lang {language}")).ends(0, &["sandlot plugin build own"]);
+        desk.run(&format!("plugin new own --kind env --lang {language}")).ends(0, &["sandlot plugin check own/"]);
         let mut command = desk.wrapped(&[], "plugin build own");
         Output::of(command.env("PATH", "").env_remove("WASI_SDK_PATH").spawn().unwrap())
             .ends(2, &["is not installed", cure]);

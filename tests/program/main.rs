@@ -39,6 +39,7 @@ mod resume;
 mod rig;
 mod sandbox;
 mod servers;
+mod sources;
 mod stages;
 mod structure;
 mod sweep;

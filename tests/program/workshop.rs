@@ -14,7 +14,8 @@ pub fn build(desk: &Desk, line: &str) -> Output {
     Output::of(command.spawn().unwrap())
 }
 
-/// The component of a plugin that `prepare` puts into a folder of this name.
+/// The component of a plugin that `prepare` puts into a folder of this name. For Python, which needs no build, it is a
+/// copy of that folder.
 fn built(name: &str, prepare: impl FnOnce(&Desk)) -> String {
     // One at a time: a compiler takes all the cores.
     static BUILT: Mutex<BTreeMap<String, PathBuf>> = Mutex::new(BTreeMap::new());
@@ -22,8 +23,15 @@ fn built(name: &str, prepare: impl FnOnce(&Desk)) -> String {
     let path = all.entry(name.into()).or_insert_with(|| {
         let (desk, out) = (Desk::new(), Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("built/{name}.wasm")));
         prepare(&desk);
-        build(&desk, &format!("{name} --out {}", out.display())).ends(0, &[]);
-        out
+        let Ok(source) = std::fs::read(desk.path(name).join("plugin.py")) else {
+            build(&desk, &format!("{name} --out {}", out.display())).ends(0, &[]);
+            return out;
+        };
+        let folder = out.with_extension("");
+        desk.write(&format!("{}/plugin.py", folder.display()), source);
+        // The first Python plugin makes and compiles the runner, which the tests that wait here then share.
+        desk.run(&format!("show {}", folder.display())).ends(0, &[]);
+        folder
     });
     path.display().to_string()
 }

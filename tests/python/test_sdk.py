@@ -1,9 +1,7 @@
 """The plugin SDK outside a component: importing it, its types, its harness, and building with it installed."""
 
-import os
 import subprocess
 import sys
-from pathlib import Path
 from random import Random
 from typing import Any
 
@@ -12,7 +10,6 @@ import sandlot
 import sandlot_host
 from sandlot import Box, Discrete, Environment, MultiBinary, MultiDiscrete, Option, Spec, Step
 from sandlot.testing import Harness
-from sandlot_host.process import binary
 
 
 class Dice(Environment):
@@ -64,7 +61,7 @@ def test_the_package_has_every_name_of_the_driver_and_no_other() -> None:
 
 
 def test_a_tensor_says_that_it_needs_the_host() -> None:
-    with pytest.raises(RuntimeError, match=r"a tensor works only inside a plugin.*sandlot plugin build"):
+    with pytest.raises(RuntimeError, match=r"a tensor works only inside a plugin.*sandlot plugin check"):
         sandlot.Tensor.uniform(sandlot.Shape(sandlot.Lead.BATCH, [2]))
     with pytest.raises(RuntimeError, match="a tensor works only inside a plugin"):
         sandlot.Variable.parameter("weight", [2], sandlot.Init.normal(1.0))
@@ -112,15 +109,3 @@ def test_an_observation_that_does_not_fit_is_refused() -> None:
     dice.environment.shown = [1, 2]
     with pytest.raises(ValueError, match="has 2 values, where its space has 1"):
         dice.step(ACTION)
-
-
-def test_a_build_bundles_the_binarys_sdk_and_not_the_installed_one(tmp_path: Path) -> None:
-    subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "venv"], check=True)
-    installed = next(tmp_path.glob("venv/lib/*/site-packages")) / "sandlot"
-    installed.mkdir()
-    (installed / "__init__.py").write_text("raise ImportError('the installed SDK was bundled')")
-    variables = os.environ | {"VIRTUAL_ENV": str(tmp_path / "venv"), "PYTHONPATH": str(installed.parent)}
-    for line in ("plugin new walk --kind env --lang python", "plugin build walk"):
-        subprocess.run([binary(), *line.split()], cwd=tmp_path, env=variables, check=True)
-    with sandlot.make(tmp_path / "walk/walk.wasm", reach=1) as walk:
-        assert abs(walk.reset(seed=0)[0].item()) == 1

@@ -38,6 +38,7 @@ pub mod export;
 pub mod files;
 mod hints;
 mod init;
+mod interpreter;
 pub mod predict;
 pub mod registry;
 pub mod scores;

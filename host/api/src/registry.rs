@@ -11,8 +11,9 @@ use sandlot_envs::servers;
 use sandlot_sandbox::{Limits, Plugin, Runtime, Sandbox};
 use sandlot_train::read_file;
 
-use crate::authoring::name_of;
+use crate::authoring::{self, Language, Tools};
 pub use crate::builtins::Builtins;
+pub use crate::interpreter::Interpreter;
 use crate::trust::{Allowed, Programs};
 use crate::wording::did_you_mean;
 
@@ -23,24 +24,6 @@ const FIRST_BUILTINS: &str = "acrobot bricks cartpole connect-four mountain-car 
 /// Whether a plugin's or a recipe's name is a file's path, rather than a built-in's name.
 pub fn is_path(name: &str) -> bool {
     name.contains(['/', '\\', '.'])
-}
-
-/// The Python that runs environments whose config names none.
-pub struct Interpreter {
-    /// The value for `env.python`.
-    pub python: String,
-    /// The folders that are added to `env.path`.
-    pub path: Vec<String>,
-}
-
-impl Interpreter {
-    /// The one in the variables `SANDLOT_PYTHON` and `SANDLOT_PYTHON_PATH`, which the Python package sets to its own.
-    fn from_variables() -> Option<Self> {
-        let python = std::env::var("SANDLOT_PYTHON").ok().filter(|python| !python.is_empty())?;
-        let listed = std::env::var_os("SANDLOT_PYTHON_PATH").unwrap_or_default();
-        let path = std::env::split_paths(&listed).filter_map(|folder| folder.into_os_string().into_string().ok());
-        Some(Self { python, path: path.filter(|folder| !folder.is_empty()).collect() })
-    }
 }
 
 /// Finds plugins by name or by path, loads each once, and holds what the user has allowed configs to ask for.
@@ -61,8 +44,12 @@ pub struct Registry {
     pub whole_faults: bool,
     /// The folder for what can be made again, such as compiled plugins.
     pub(crate) cache: Option<PathBuf>,
+    /// The components that stand in for source folders, by the paths that [`Registry::source_folders`] gives.
+    pub pins: HashMap<PathBuf, PathBuf>,
     runtime: Arc<Runtime>,
     loaded: RefCell<HashMap<PathBuf, Arc<Plugin>>>,
+    /// The keys of `loaded` that are source folders.
+    folders: RefCell<Vec<PathBuf>>,
     /// The installed files that another plugin of the same name hides, once a warning has named them.
     clashes: RefCell<HashSet<PathBuf>>,
 }
@@ -71,7 +58,7 @@ impl Registry {
     /// Starts the WebAssembly engine, which keeps what it compiles under `cache`.
     pub fn new(builtins: &Builtins, cache: Option<PathBuf>) -> Result<Self> {
         let compiled = cache.as_ref().map(|folder| folder.join("compiled"));
-        let (search_path, allowed, debug_numerics, loaded, clashes) = Default::default();
+        let (search_path, allowed, debug_numerics, pins, loaded, folders, clashes) = Default::default();
         Ok(Self {
             builtins: *builtins,
             search_path,
@@ -82,7 +69,9 @@ impl Registry {
             whole_faults: false,
             runtime: Runtime::new(compiled)?,
             cache,
+            pins,
             loaded,
+            folders,
             clashes,
         })
     }
@@ -152,7 +141,19 @@ impl Registry {
             .collect()
     }
 
-    /// A built-in or an installed plugin by its name, or a file by its path from `folder`.
+    /// What source folders are built with.
+    pub fn tools(&self) -> Tools<'_> {
+        Tools { builtins: &self.builtins, cache: self.cache.as_deref(), interpreter: self.interpreter.as_ref() }
+    }
+
+    /// Each source folder that has been loaded, with the plugin that it gave.
+    pub(crate) fn source_folders(&self) -> Vec<(PathBuf, Arc<Plugin>)> {
+        self.folders.borrow().iter().map(|path| (path.clone(), self.loaded.borrow()[path].clone())).collect()
+    }
+
+    /// A built-in or an installed plugin by its name, or a file or a source folder by its path from `folder`.
+    ///
+    /// A source folder that has changed is built, unless it holds Python, so its name must come from the user.
     pub fn plugin(&self, sandbox: &Sandbox, name: &str, folder: &Path) -> Result<Arc<Plugin>> {
         if let Some(program) = self.program(name) {
             return Ok(program);
@@ -164,14 +165,27 @@ impl Registry {
         if let Some(plugin) = self.loaded.borrow().get(&source) {
             return Ok(plugin.clone());
         }
+        let path = self.pins.get(&source).unwrap_or(&path);
+        // Every plugin that a run folder or a leader names ends in `.wasm`, so none of those is ever built.
+        let is_component = path.extension().is_some_and(|end| end.eq_ignore_ascii_case("wasm"));
+        if builtin.is_none() && !is_component && !name.is_empty() && path.is_dir() {
+            let as_path = if is_path(name) { name.into() } else { format!("{name}/") };
+            let plugin = authoring::load(&self.tools(), sandbox, path, &as_path)?;
+            self.folders.borrow_mut().push(source.clone());
+            self.loaded.borrow_mut().insert(source, plugin.clone());
+            return Ok(plugin);
+        }
         let wasm = match builtin {
             Some((_, wasm)) => Cow::Borrowed(wasm),
-            None if path.is_dir() && !name.is_empty() => {
-                let built = Path::new(name).join(name_of(&path) + ".wasm");
-                let help = format!("`sandlot plugin build {name}` makes {}; name that file", built.display());
-                return Err(Error::new(format!("`{name}` is a folder")).help(help));
+            None if Language::ALL.iter().any(|language| path.ends_with(language.marker())) => {
+                let parent = Path::new(name).with_file_name("");
+                let help = format!(
+                    "name its folder, `{}`",
+                    if parent == Path::new("") { Path::new(".") } else { &parent }.display()
+                );
+                return Err(Error::new(format!("`{name}` is one file of a plugin")).help(help));
             }
-            None if is_path(name) || path.is_file() => Cow::Owned(read_file(&path).map_err(|error| {
+            None if is_path(name) || path.is_file() => Cow::Owned(read_file(path).map_err(|error| {
                 Error::new(format!("cannot read {}: {error}", path.display())).kind(ErrorKind::Storage)
             })?),
             None => {

@@ -9,7 +9,7 @@ from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, cast
 
-from .arguments import Count, Name, as_text, counts, explains_calls, names, overrides
+from .arguments import Count, Name, PluginName, as_text, counts, explains_calls, names, overrides
 from .display import learning_curve
 from .environments import Environment, env_name, refuse_while_imported
 from .errors import InputError, SandlotError
@@ -116,7 +116,7 @@ class Agent:
         *,
         seed: Count | None = None,
         explore: bool = False,
-        opponent: Name | None = None,
+        opponent: PluginName | None = None,
         record: Name | None = None,
         csv: Name | None = None,
         settings: Mapping[str, Any] | None = None,
@@ -226,8 +226,8 @@ def train(
     recipe: Name | None = None,
     *,
     env: Environment | None = None,
-    algorithm: Name | None = None,
-    policy: Name | None = None,
+    algorithm: PluginName | None = None,
+    policy: PluginName | None = None,
     steps: Count | None = None,
     seed: Count | None = None,
     device: str | None = None,
@@ -239,9 +239,10 @@ def train(
 ) -> Agent:
     """Trains an agent, as `sandlot train` does with the flags of the same names.
 
-    `env` may also be a class or a function, even one from a notebook. `settings` has what `--set` would, such as
-    `{"algorithm.lr": 1e-3}`. `callback` is given each row of metrics, and returns False to stop the run, or a dict to
-    set live options. Without `verbose`, there is no progress bar, and only warnings are shown.
+    `env` may also be a class or a function, even one from a notebook. Any plugin may be given as a class that is
+    written with the plugin SDK. `settings` has what `--set` would, such as `{"algorithm.lr": 1e-3}`. `callback` is
+    given each row of metrics, and returns False to stop the run, or a dict to set live options.
+    Without `verbose`, there is no progress bar, and only warnings are shown.
 
     Ctrl-C saves the run and raises `KeyboardInterrupt`, whose attribute `agent` is the agent so far.
     """

@@ -9,8 +9,11 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import wraps
 from typing import Any, ParamSpec, TypeVar
 
+from sandlot.options import Plugin
+
 from .environments import assignments
 from .errors import CallError, InputError
+from .plugins import as_path
 from .process import ask
 
 P = ParamSpec("P")
@@ -21,13 +24,15 @@ ARGUMENTS = {"run.steps": "steps", "eval.episodes": "episodes", "env.id": "env"}
 
 Name = str | os.PathLike[str]
 """The name of something built in, or a path."""
+PluginName = Name | type[Plugin]
+"""A plugin's name, the path of its file or its source folder, or its class."""
 Count = int | float | str
 """A whole number, or one as people write it, such as `"200k"`."""
 
 
 def as_text(argument: str, value: object) -> str:
-    """A name or a path as the command line takes it."""
-    text = os.fspath(value) if isinstance(value, os.PathLike) else value
+    """A name, a path or a plugin's class, as the command line takes it."""
+    text = as_path(value)
     if not isinstance(text, str) or not text:
         raise InputError(f"`{argument}` takes a name or a path, not {value!r:.80}")
     return text

@@ -14,9 +14,10 @@ from typing import Any
 
 from . import pickling
 from .errors import InputError
+from .plugins import as_path
 
 Environment = str | os.PathLike[str] | Callable[..., Any]
-"""Anything that `--env` takes, or a class or function that makes a Gymnasium or PettingZoo environment."""
+"""Anything that `--env` takes, or a plugin's class, or a class or function that makes a Python environment."""
 
 SELF_REGISTERING = ("gymnasium.", "ale_py.")
 """The packages whose ids a new process knows without being told."""
@@ -26,8 +27,7 @@ def toml(key: str, value: Any) -> str:
     """A setting's value as TOML. `key` is for the error that a value gets if TOML has no form for it."""
     if hasattr(value, "tolist"):
         value = value.tolist()
-    if isinstance(value, os.PathLike):
-        value = os.fspath(value)
+    value = as_path(value)
     if isinstance(value, (str, int)) or (isinstance(value, float) and math.isfinite(value)):
         return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")
     if isinstance(value, (list, tuple)):
@@ -95,7 +95,7 @@ def label(env: object) -> str:
 def env_name(env: Environment) -> Iterator[str]:
     """Gives what `--env` takes for an environment. It may name a temporary file, which lasts as long as the context."""
     refuse_while_imported()
-    given = os.fspath(env) if isinstance(env, os.PathLike) else env
+    given = as_path(env)
     factory = local_factory(given) if isinstance(given, str) else given
     if isinstance(given, str) and factory is None:
         yield given

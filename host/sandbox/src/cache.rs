@@ -1,34 +1,50 @@
 //! Compiled components on disk. They are native code, so they are read only from a folder that is the user's alone.
 
+use std::collections::HashMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
+use parking_lot::Mutex;
 use sha2::{Digest, Sha256};
 use wasmtime::Engine;
 use wasmtime::component::Component;
 
-pub(crate) struct Cache(Option<PathBuf>);
+pub(crate) struct Cache {
+    folder: Option<PathBuf>,
+    /// The components that [`Cache::compile_shared`] has given, by their hashes.
+    shared: Mutex<HashMap<String, Component>>,
+}
 
 impl Cache {
     pub fn open(folder: Option<PathBuf>) -> Self {
-        Self(folder.filter(|folder| {
+        let folder = folder.filter(|folder| {
             let opened = make_private(folder);
             opened
                 .inspect_err(|error| tracing::debug!("the compile cache {} is not used: {error}", folder.display()))
                 .is_ok()
-        }))
+        });
+        Self { folder, shared: Mutex::default() }
     }
 
     /// The cache's folder, if it is the user's alone.
     pub fn folder(&self) -> Option<&Path> {
-        self.0.as_deref()
+        self.folder.as_deref()
+    }
+
+    /// Like [`Cache::compile`], for a component that several plugins have in common, which is then in memory only once.
+    pub fn compile_shared(&self, engine: &Engine, wasm: &[u8], hash: &str) -> wasmtime::Result<Component> {
+        let mut shared = self.shared.lock();
+        if !shared.contains_key(hash) {
+            shared.insert(hash.into(), self.compile(engine, wasm, hash)?);
+        }
+        Ok(shared[hash].clone())
     }
 
     /// Compiles the component `wasm`, whose SHA-256 is `hash`, unless the cache has an intact entry for it.
     pub fn compile(&self, engine: &Engine, wasm: &[u8], hash: &str) -> wasmtime::Result<Component> {
-        let Some(folder) = &self.0 else { return Component::from_binary(engine, wasm) };
+        let Some(folder) = &self.folder else { return Component::from_binary(engine, wasm) };
         let mut compiler = DefaultHasher::new();
         engine.precompile_compatibility_hash().hash(&mut compiler);
         let path = folder.join(format!("{hash}-{:016x}", compiler.finish()));

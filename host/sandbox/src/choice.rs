@@ -11,6 +11,7 @@ use crate::bindings::guest;
 use crate::instance::{Instance, exported};
 use crate::plugin::Plugin;
 use crate::sandbox::Sandbox;
+use crate::wasi::Mounts;
 
 /// A plugin, and the value of each of its options.
 #[derive(Clone)]
@@ -90,9 +91,9 @@ impl Choice {
     /// Makes an instance of the plugin. `key` seeds the randomness that WASI gives it.
     pub(crate) fn instantiate(&self, sandbox: &Sandbox, key: Key) -> Result<Instance> {
         let plugin = &self.plugin;
-        let folder = sandbox.folders.of(plugin.description.kind);
+        let mounts = Mounts { data: sandbox.folders.of(plugin.description.kind), plugin: plugin.unpacked_files()? };
         let instance =
-            Instance::new(sandbox, plugin.component()?, &plugin.description.name, plugin.title(), key, folder)?;
+            Instance::new(sandbox, plugin.component()?, &plugin.description.name, plugin.title(), key, mounts)?;
         Ok(Instance { section: self.section.clone(), ..instance })
     }
 }

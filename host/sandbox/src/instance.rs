@@ -1,6 +1,5 @@
 //! A running plugin: its store, its limits, and how its faults become errors.
 
-use std::path::Path;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
@@ -17,7 +16,7 @@ use crate::record::Recorder;
 use crate::runtime::ticks;
 use crate::sandbox::{Sandbox, mebibytes};
 use crate::stage::Request;
-use crate::wasi::{self, Clock};
+use crate::wasi::{self, Clock, Mounts};
 use crate::wrapper::Exchange;
 
 const MAX_FRAMES: usize = 8;
@@ -142,14 +141,14 @@ impl Instance {
         name: &str,
         title: String,
         key: Key,
-        folder: Option<&Path>,
+        mounts: Mounts,
     ) -> Result<Self> {
         let (clock, output) =
             (Clock::default(), Output::new(name, sandbox.runtime.output.clone(), sandbox.limits.output_lines));
         let mut host = Host {
             sandbox: sandbox.clone(),
             resources: ResourceTable::new(),
-            wasi: wasi::context(key, &clock, &output, folder).map_err(|error| error.during(&title))?,
+            wasi: wasi::context(key, &clock, &output, mounts).map_err(|error| error.during(&title))?,
             clock,
             memory: 0,
             table_elements: 0,

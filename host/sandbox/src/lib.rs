@@ -8,6 +8,7 @@ mod bindings;
 mod cache;
 mod choice;
 mod environment;
+mod files;
 #[cfg(test)]
 mod growth;
 mod instance;
@@ -27,6 +28,7 @@ pub use algorithm::Algorithm;
 pub use bindings::VERSION as WIT_VERSION;
 pub use choice::Choice;
 pub use environment::{EnvironmentInstance, Lent, Picture, Start};
+pub use files::Files;
 pub use learner::{Experience, Steering};
 pub use plugin::Plugin;
 pub use record::{Columns, LiveVariable, Policies, Recording};

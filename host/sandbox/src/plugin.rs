@@ -1,6 +1,7 @@
 //! A compiled component, and what it says it is.
 
 use std::borrow::Cow;
+use std::path::Path;
 use std::sync::Arc;
 
 use sandlot_contract::{Description, Error, Kind, Result, printable};
@@ -9,8 +10,10 @@ use sha2::{Digest, Sha256};
 use wasmtime::component::InstancePre;
 
 use crate::bindings::{VERSION, guest, interface};
+use crate::files::{Files, Unpacked};
 use crate::instance::{Host, Instance};
 use crate::sandbox::Sandbox;
+use crate::wasi::Mounts;
 
 /// A plugin that is ready to be instantiated.
 pub struct Plugin {
@@ -24,6 +27,8 @@ pub struct Plugin {
     pub hash: String,
     /// The compiled and linked component. `None` for an outside program.
     component: Option<InstancePre<Host>>,
+    /// The files that the component carries, such as the source that it interprets.
+    files: Option<Unpacked>,
 }
 
 impl Plugin {
@@ -37,8 +42,14 @@ impl Plugin {
         if !wasm.starts_with(b"\0asm") {
             return Err(refuse("is not a WebAssembly component"));
         }
-        let (runtime, hash) = (&sandbox.runtime, hex::encode(Sha256::digest(&wasm)));
-        let compiled = runtime.cache.compile(&runtime.engine, &wasm, &hash);
+        let (code, files) = Files::detach(&wasm).map_err(|problem| refuse(&format!("is damaged: {problem}")))?;
+        let (runtime, digest) = (&sandbox.runtime, Sha256::new_with_prefix(code));
+        let [code_hash, hash] =
+            [digest.clone(), digest.chain_update(&wasm[code.len()..])].map(|digest| hex::encode(digest.finalize()));
+        let compiled = match files {
+            Some(_) => runtime.cache.compile_shared(&runtime.engine, code, &code_hash),
+            None => runtime.cache.compile(&runtime.engine, code, &code_hash),
+        };
         let compiled = compiled.map_err(|error| refuse(&format!("is a damaged component: {}", error.root_cause())))?;
         if compiled.get_export_index(None, interface("plugin")).is_none() {
             let kind = compiled.component_type();
@@ -59,13 +70,16 @@ impl Plugin {
         let component =
             component.map_err(|error| refuse(&format!("imports what this Sandlot does not offer: {error:#}")))?;
 
-        let mut instance = Instance::new(sandbox, &component, source, format!("plugin `{source}`"), Key::new(0), None)?;
+        let files = files.map(|files| Unpacked::new(files, runtime.cache.folder(), &hash)).transpose()?;
+        let mounts = Mounts { data: None, plugin: files.as_ref().map(Unpacked::folder).transpose()? };
+        let mut instance =
+            Instance::new(sandbox, &component, source, format!("plugin `{source}`"), Key::new(0), mounts)?;
         let exports = instance.exports;
         let json = instance.call(|store| {
             guest::plugin::GuestIndices::new(&component)?.load(&mut *store, &exports)?.call_describe(store)
         })?;
         let description = Description::parse(&json).map_err(|problem| instance.blame(&problem))?;
-        let plugin = Self { description, source: source.into(), wasm, hash, component: Some(component) };
+        let plugin = Self { description, source: source.into(), wasm, hash, component: Some(component), files };
 
         let Description { kind, options, .. } = &plugin.description;
         let follows = matches!(kind, Kind::Environment | Kind::Wrapper) && options.iter().any(|option| option.live);
@@ -80,7 +94,7 @@ impl Plugin {
     /// A plugin with no component, which stands for an outside program.
     pub fn of_program(description: Description) -> Arc<Self> {
         let (source, hash) = (description.name.clone(), hex::encode(Sha256::digest(&description.name)));
-        Arc::new(Self { description, source, wasm: Cow::Borrowed(&[]), hash, component: None })
+        Arc::new(Self { description, source, wasm: Cow::Borrowed(&[]), hash, component: None, files: None })
     }
 
     /// Whether it runs outside the sandbox, as a server.
@@ -90,6 +104,16 @@ impl Plugin {
 
     pub(crate) fn component(&self) -> Result<&InstancePre<Host>> {
         self.component.as_ref().ok_or_else(|| Error::new(format!("{} is no component", self.title())))
+    }
+
+    /// The files that the component carries, if it has any.
+    pub fn files(&self) -> Option<&Files> {
+        self.files.as_ref().map(|unpacked| &unpacked.files)
+    }
+
+    /// The folder in which an instance finds [`Plugin::files`].
+    pub(crate) fn unpacked_files(&self) -> Result<Option<&Path>> {
+        self.files.as_ref().map(Unpacked::folder).transpose()
     }
 
     /// How messages name it, such as "environment `cartpole`".

@@ -1,4 +1,4 @@
-//! The WASI that plugins see: no network or variables, no files but a granted folder's,
+//! The WASI that plugins see: no network or variables, no files but its own and a granted folder's,
 //! seeded randomness, and a clock that only sleep moves.
 
 use std::path::Path;
@@ -42,14 +42,24 @@ impl HostWallClock for Clock {
     }
 }
 
-/// The WASI context of one instance. `key` seeds its randomness, and `folder` is readable as `/data`.
-pub(crate) fn context(key: Key, clock: &Clock, output: &Output, folder: Option<&Path>) -> Result<WasiCtx> {
+/// The host's folders that an instance may read.
+#[derive(Clone, Copy)]
+pub(crate) struct Mounts<'a> {
+    /// The folder that the config has granted, which it sees as `/data`.
+    pub data: Option<&'a Path>,
+    /// The files that its component carries, which it sees as `/plugin`.
+    pub plugin: Option<&'a Path>,
+}
+
+/// The WASI context of one instance. `key` seeds its randomness, and `mounts` are the folders that it may read.
+pub(crate) fn context(key: Key, clock: &Clock, output: &Output, mounts: Mounts) -> Result<WasiCtx> {
     use rand::SeedableRng;
 
     let random = |purpose| rand::rngs::Xoshiro256PlusPlus::seed_from_u64(key.named(purpose).bits());
     let mut builder = WasiCtx::builder();
-    if let Some(folder) = folder {
-        let opened = builder.preopened_dir(folder, "/data", FsPerms::ReadOnly);
+    for (folder, name) in [(mounts.data, "/data"), (mounts.plugin, "/plugin")] {
+        let Some(folder) = folder else { continue };
+        let opened = builder.preopened_dir(folder, name, FsPerms::ReadOnly);
         opened.map_err(|error| {
             Error::new(format!("cannot open {}: {error}", folder.display())).kind(ErrorKind::Storage)
         })?;

@@ -99,11 +99,17 @@ impl RunFolder {
         if plugin.is_program() { plugin.source.clone() } else { format!("{}/{}.wasm", Self::PLUGINS, plugin.hash) }
     }
 
-    /// Keeps a copy of a plugin, unless there is one.
+    /// Keeps a copy of a plugin, unless there is one. The files that it carries are also written to a folder beside it,
+    /// for people to read.
     pub fn store_plugin(&self, plugin: &Plugin) -> Result<()> {
         let name = Self::plugin_path(plugin);
         if plugin.is_program() || read_file(&self.path.join(&name)).is_ok_and(|stored| stored == *plugin.wasm) {
             return Ok(());
+        }
+        let readable = self.path.join(&name).with_extension("");
+        if let Some(files) = plugin.files().filter(|_| readable.symlink_metadata().is_err()) {
+            self.check_held()?;
+            files.write_to(&readable).map_err(cannot("write", &readable))?;
         }
         self.write(&name, &plugin.wasm)
     }

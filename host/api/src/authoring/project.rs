@@ -1,5 +1,6 @@
 //! A plugin's source folder, made ready for its compiler.
 
+use std::fs::{self, File, TryLockError};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
@@ -27,28 +28,36 @@ pub(super) struct Project {
     /// The folder for the build's intermediate files.
     pub scratch: PathBuf,
     messages: Messages,
+    /// The locked file that keeps other processes from building in the folder.
+    _lock: File,
 }
 
 impl Project {
-    /// Brings the SDK in the folder `dir` up to date.
+    /// Waits for any other build in the folder `dir`, and brings the SDK there up to date.
     pub fn prepare(builtins: &Builtins, dir: &Path, language: Language, messages: Messages) -> Result<Self> {
+        let lock = lock(&dir.join(SDK).join("lock"))?;
         unpack_sdk(builtins, dir, language)?;
         let whole =
             std::path::absolute(dir).map_err(|error| Error::new(format!("cannot open {}: {error}", dir.display())))?;
         let (sdk, scratch) = (whole.join(SDK).join(language.sdk()), whole.join(SDK).join("build"));
-        Ok(Self { name: name_of(dir), dir: whole, sdk, scratch, messages })
+        Ok(Self { name: name_of(dir), dir: whole, sdk, scratch, messages, _lock: lock })
     }
 
     /// Runs a compiler in the plugin's folder, and returns its stdout.
     pub fn run(&self, command: &mut Command) -> Result<String> {
+        self.run_with(command, self.messages)
+    }
+
+    /// Like [`Project::run`], for a compiler whose messages should go elsewhere than the others'.
+    pub fn run_with(&self, command: &mut Command, messages: Messages) -> Result<String> {
         let program = Path::new(command.get_program()).file_name().unwrap_or_default().display().to_string();
-        let stderr = if self.messages == Messages::Stderr { Stdio::inherit() } else { Stdio::piped() };
+        let stderr = if messages == Messages::Stderr { Stdio::inherit() } else { Stdio::piped() };
         let done = command.current_dir(&self.dir).stdin(Stdio::null()).stderr(stderr).output();
         let done = done.map_err(|error| Error::new(format!("cannot run `{program}`: {error}")))?;
         if done.status.success() {
             return Ok(String::from_utf8_lossy(&done.stdout).into());
         }
-        let messages = match self.messages {
+        let messages = match messages {
             Messages::Stderr => "; its messages are above".into(),
             Messages::InError => {
                 format!(":\n{}", String::from_utf8_lossy(&done.stderr).trim_end().replace('\t', "    "))
@@ -56,6 +65,23 @@ impl Project {
         };
         Err(failed(format!("`{program}` could not build the plugin{messages}")))
     }
+}
+
+/// Locks a file for as long as the result lives. If another process has it, this waits until that one's build has ended.
+pub(super) fn lock(path: &Path) -> Result<File> {
+    let take = || {
+        path.parent().map_or(Ok(()), fs::create_dir_all)?;
+        let file = File::options().create(true).append(true).open(path)?;
+        match file.try_lock() {
+            Err(TryLockError::WouldBlock) => {
+                tracing::info!("waiting for the build that holds {}", path.display());
+                file.lock()?;
+            }
+            locked => locked?,
+        }
+        Ok::<_, std::io::Error>(file)
+    };
+    take().map_err(|error| Error::new(format!("cannot write {}: {error}", path.display())))
 }
 
 /// An error for a build that has started, and that the plugin's source has made fail.

@@ -29,6 +29,7 @@ pub use self::text::read_text;
 pub(crate) use self::tree::is_plugin_list;
 use self::tree::{Content, Origin, Table};
 pub use self::write::{Resolved, Spelling};
+use crate::authoring::Language;
 use crate::registry::{Builtins, Registry, is_path};
 use crate::wording::did_you_mean;
 
@@ -119,7 +120,7 @@ impl Config {
             return Table::parse(text, name, Origin::Recipe).map(named);
         }
         let path = Path::new(name);
-        if builtins.plugin(name).is_some() || name.ends_with(".wasm") {
+        if builtins.plugin(name).is_some() || name.ends_with(".wasm") || Language::of(path).is_ok() {
             let help = format!("to train in an environment with the defaults, use `--env {name}`");
             return Err(Error::new(format!("`{name}` is a plugin, not a recipe")).help(help));
         }

@@ -6,6 +6,7 @@ use sandlot_contract::{Error, Result};
 use serde_json::Value;
 
 use super::tree::{Content, Node, Origin, Table};
+use crate::authoring::Language;
 use crate::registry::Registry;
 
 /// Whether a name ends as Gymnasium's ids do, in `-v3` or the like.
@@ -13,9 +14,11 @@ pub fn has_version(name: &str) -> bool {
     name.rsplit_once("-v").is_some_and(|(_, version)| version.parse::<u32>().is_ok())
 }
 
-/// The built-in that runs the Python environment with this name. There is none if a plugin or a file has the name.
+/// The built-in that runs the Python environment with this name. There is none if a plugin, a file or a source
+/// folder has the name.
 pub fn python_plugin(name: &str, folder: &Path, registry: &Registry) -> Option<&'static str> {
-    if name.ends_with(".wasm") || registry.has(name) || folder.join(name).is_file() {
+    let path = folder.join(name);
+    if name.ends_with(".wasm") || registry.has(name) || path.is_file() || Language::of(&path).is_ok() {
         return None;
     }
     let is_identifier = |word: &str| !word.is_empty() && word.chars().all(|c| c.is_alphanumeric() || c == '_');
@@ -37,7 +40,7 @@ pub fn expand(table: &mut Table, registry: &Registry) -> Result<()> {
         return Ok(());
     };
     let Value::String(mut name) = node.value(true) else { return Ok(()) };
-    if name.ends_with(".py") {
+    if name.ends_with(".py") && !Path::new(&name).ends_with(Language::Python.marker()) {
         let help = format!("name the class or the function in it too, as in `{name}:MyEnv`");
         return Err(Error::new(format!("`{name}` is a Python file")).at(node.place).help(help));
     }

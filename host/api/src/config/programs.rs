@@ -8,7 +8,8 @@ use sandlot_sandbox::Choice;
 use sandlot_train::{Checkpoints, Settings};
 
 use super::tree::{Content, Node, Origin, Table};
-use crate::registry::Interpreter;
+use crate::authoring::Language;
+use crate::registry::{Interpreter, Registry};
 use crate::started;
 use crate::trust::{self, Programs};
 
@@ -107,6 +108,18 @@ pub fn check_count(settings: &Settings, env: &World, algorithm: &Choice) -> Resu
     if all_open && env.choice.options["servers"] != 0 && envs.div_ceil(slots) > servers {
         let message = format!("{servers} servers, which hold {slots} each, cannot hold {envs} environments");
         return Err(Error::new(message).key("env.servers").help("lower `run.envs`"));
+    }
+    Ok(())
+}
+
+/// Refuses a source folder that needs a build, unless whoever has named it may start programs.
+pub fn admit_build(name: &str, node: &Node, registry: &Registry) -> Result<()> {
+    let is_built = || Language::of(&node.origin.folder().join(name)).is_ok_and(|own| own != Language::Python);
+    if !is_trusted(node, registry.programs) && !registry.has(name) && !name.ends_with(".wasm") && is_built() {
+        let help = "if you trust that folder, add `--allow-programs`";
+        return Err(
+            Error::new(format!("`{name}` would be built, which runs its build scripts with your rights")).help(help)
+        );
     }
     Ok(())
 }

@@ -378,6 +378,7 @@ impl<'a> Resolver<'a> {
                 return Err(Error::new("a run's config may name only the plugins in its own folder")
                     .help("name another with `--set`"));
             }
+            programs::admit_build(&name, node, self.registry)?;
             let plugin = self.registry.plugin(&self.sandbox, &name, node.origin.folder())?;
             if stored && RunFolder::plugin_path(&plugin) != name {
                 return Err(Error::new(format!("`{name}` is damaged: it does not have the hash in its name")));

@@ -14,6 +14,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use sandlot_contract::{Error, Result};
+use sandlot_sandbox::Plugin;
 use sandlot_train::{Job, RunFolder, read_file};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -80,6 +81,8 @@ pub struct Sweep<'a> {
     registry: &'a Registry,
     /// The resolved config of the first trial that can be run.
     job: Job,
+    /// The plugin that each source folder gave at the start. Every trial uses that, even if the folder is edited meanwhile.
+    pinned: Vec<(PathBuf, Arc<Plugin>)>,
     jobs: usize,
     program: PathBuf,
     stop: Arc<AtomicBool>,
@@ -147,7 +150,7 @@ impl<'a> Sweep<'a> {
     /// Checks the sweep's file and its trials, and locks its folder. Whatever can be refused is refused here.
     pub fn open(options: SweepOptions, registry: &'a Registry) -> Result<Self> {
         let SweepOptions { file, out, overrides, jobs, program, stop } = options;
-        let (plan, overrides) = (SweepPlan::read(file, overrides)?, overrides.to_vec());
+        let (plan, overrides) = (SweepPlan::read(file, overrides, registry)?, overrides.to_vec());
         let out = out.unwrap_or_else(|| Path::new("runs").join(file.file_stem().unwrap_or_default()));
         let each = plan.trials.iter().flat_map(|trial| plan.seeds.iter().map(move |&seed| (trial.clone(), seed)));
         let runs = each
@@ -183,7 +186,9 @@ impl<'a> Sweep<'a> {
         // What has failed gets another try.
         state.runs.iter_mut().filter(|run| run.error().is_some()).for_each(|run| run.outcome = None);
         let jobs = jobs.unwrap_or_else(|| device::cores() / device::threads(&job.settings.run)).max(1);
-        Ok(Self { state, folder, registry, job, jobs, program, stop })
+        let pinned = registry.source_folders();
+        pinned.iter().try_for_each(|(_, plugin)| folder.store_plugin(plugin))?;
+        Ok(Self { state, folder, registry, job, pinned, jobs, program, stop })
     }
 
     /// Trains every run, writes `results.csv` and gives the ranking. Gives nothing if it has been asked to stop.

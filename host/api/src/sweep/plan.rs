@@ -8,8 +8,9 @@ use sandlot_tensor::random::Key;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
+use crate::authoring::Language;
 use crate::config::{is_plugin_list, read_text};
-use crate::registry::is_path;
+use crate::registry::{Registry, is_path};
 use crate::wording::did_you_mean;
 
 const MAX_RUNS: usize = 100_000;
@@ -99,15 +100,16 @@ pub fn rounded(value: f64) -> Value {
 }
 
 /// Makes the relative paths in the value of a key start at the folder of the sweep's file.
-fn rebase(key: &str, value: &mut Value, folder: &Path) {
+fn rebase(key: &str, value: &mut Value, folder: &Path, registry: &Registry) {
+    let is_local = |name: &str| is_path(name) || !registry.has(name) && Language::of(&folder.join(name)).is_ok();
     match value {
         Value::Array(entries) if is_plugin_list(key) => {
             for entry in entries {
                 let name = if entry.get("plugin").is_some() { &mut entry["plugin"] } else { entry };
-                rebase(".plugin", name, folder);
+                rebase(".plugin", name, folder, registry);
             }
         }
-        _ if key.ends_with(".plugin") && value.as_str().is_some_and(is_path) || key.starts_with("folders.") => {
+        _ if key.ends_with(".plugin") && value.as_str().is_some_and(is_local) || key.starts_with("folders.") => {
             *value = folder.join(value.as_str().unwrap_or_default()).display().to_string().into();
         }
         _ => {}
@@ -138,7 +140,7 @@ fn draw(name: &str, from: &Value, key: Key) -> Result<Value> {
 
 impl SweepPlan {
     /// Reads a sweep's file. `overrides` are the `KEY=VALUE` that every trial gets beside the file's.
-    pub fn read(path: &Path, overrides: &[String]) -> Result<Self> {
+    pub fn read(path: &Path, overrides: &[String], registry: &Registry) -> Result<Self> {
         let text = read_text(path)?;
         let file: Value = toml::from_str(&text).map_err(|error| {
             let line = error.span().map_or(0, |span| text[..span.start].matches('\n').count()) + 1;
@@ -146,7 +148,7 @@ impl SweepPlan {
         })?;
         // However the path is spelled, it is the same sweep.
         let whole = path.canonicalize().unwrap_or(path.into());
-        let plan = Self::of(&lower_case(&file), whole.parent().unwrap_or(path));
+        let plan = Self::of(&lower_case(&file), whole.parent().unwrap_or(path), registry);
         plan.and_then(|plan| plan.check_keys(overrides).map(|()| plan))
             .map_err(|error| error.at(path.display().to_string()))
     }
@@ -180,7 +182,7 @@ impl SweepPlan {
         Ok(())
     }
 
-    fn of(file: &Value, folder: &Path) -> Result<Self> {
+    fn of(file: &Value, folder: &Path, registry: &Registry) -> Result<Self> {
         check_keys(file, &KEYS)?;
         let optional = |key: &str, least| file.get(key).map(|value| count(value, key, least)).transpose();
         let seeds: Vec<u64> = match &file["seeds"] {
@@ -201,7 +203,7 @@ impl SweepPlan {
         let mut plan = Self { recipe, seeds, seed, shared, trials, population: None };
         plan.population = file.get("population").map(|table| plan.population(&lower_case(table))).transpose()?;
         let all = plan.trials.iter_mut().map(|trial| &mut trial.settings).chain([&mut plan.shared]).flatten();
-        all.for_each(|(key, value)| rebase(key, value, folder));
+        all.for_each(|(key, value)| rebase(key, value, folder, registry));
         Ok(plan)
     }
 

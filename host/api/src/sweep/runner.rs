@@ -1,11 +1,12 @@
 //! Runs the trials as processes, so that one's failure is its own. Each stops when its stdin closes, so none outlives the sweep.
 
 use std::fs::{File, TryLockError};
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
 use sandlot_contract::{Result, printable};
-use sandlot_train::Checkpoints;
+use sandlot_train::{Checkpoints, RunFolder};
 use serde_json::{Value, json};
 use tracing::{info, warn};
 
@@ -60,7 +61,7 @@ impl Sweep<'_> {
         Ok(())
     }
 
-    fn log(&self, run: &TrialRun) -> std::path::PathBuf {
+    fn log(&self, run: &TrialRun) -> PathBuf {
         self.path(run).with_extension("log")
     }
 
@@ -80,6 +81,12 @@ impl Sweep<'_> {
             .args(["--trial", "--json", &format!("--seed={}", run.seed)])
             .arg(path_flag("out", &folder));
         command.args(self.state.assignments(&run.settings).iter().map(|assignment| format!("--set={assignment}")));
+        for (source, plugin) in &self.pinned {
+            command
+                .arg("--pin")
+                .arg(source)
+                .arg(Path::new(".").join(self.folder.shown()).join(RunFolder::plugin_path(plugin)));
+        }
         command.args(steps.map(|steps| format!("--steps={steps}")));
         if run.adopts_at.is_some()
             && Checkpoints::of(&folder).steps().is_ok_and(|all| all.first().copied() <= run.adopts_at)

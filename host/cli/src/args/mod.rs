@@ -29,7 +29,7 @@ const TRAIN_EXAMPLES: &str = "\
 Examples:
   sandlot train pendulum-sac --seed 3
   sandlot train my.toml --set algorithm.lr=1e-4 --steps 2M --device gpu
-  sandlot train --env snake/snake.wasm --policy cnn
+  sandlot train --env snake/ --policy cnn
   sandlot train --env shop.py:Shop
   sandlot train --env LunarLander-v3";
 
@@ -194,8 +194,8 @@ fn language() -> impl TypedValueParser<Value = Language> {
 
 #[derive(clap::Args)]
 pub struct Check {
-    /// The path of a .wasm file, or a plugin's name
-    #[arg(value_name = "FILE.wasm")]
+    /// A source folder, a .wasm file, or a plugin's name
+    #[arg(value_name = "PLUGIN")]
     pub plugin: String,
     /// The environment to try a plugin of another kind in [default: cartpole, or pendulum]
     #[arg(long)]
@@ -254,13 +254,13 @@ pub struct Predict {
 pub struct Recipe {
     /// A built-in recipe, or the path of a TOML file
     pub recipe: Option<String>,
-    /// The environment: a built-in's name, a .wasm file, a Gymnasium id, or a class as in `shop.py:Shop`
+    /// The environment: a built-in's name, a source folder, a .wasm file, a Gymnasium id, or a class as in `shop.py:Shop`
     #[arg(long)]
     pub env: Option<String>,
-    /// The policy: a built-in's name, or a .wasm file [default: mlp, or cnn for images]
+    /// The policy: a built-in's name, a source folder or a .wasm file [default: mlp, or cnn for images]
     #[arg(long)]
     pub policy: Option<String>,
-    /// The algorithm: a built-in's name, or a .wasm file [default: ppo]
+    /// The algorithm: a built-in's name, a source folder or a .wasm file [default: ppo]
     #[arg(long)]
     pub algorithm: Option<String>,
     #[command(flatten)]
@@ -303,6 +303,9 @@ pub struct Train {
     /// For a sweep: resume `--out` if it holds a run, and stop when stdin closes
     #[arg(long, hide = true, requires = "out")]
     pub trial: bool,
+    /// For a sweep's trial: the component that stands in for a source folder
+    #[arg(long, hide = true, requires = "trial", num_args = 2, value_names = ["DIR", "FILE"])]
+    pub pin: Vec<PathBuf>,
     /// With that: on resuming, take the weights and the optimiser of this folder's checkpoint
     #[arg(long, hide = true, requires = "trial")]
     pub adopt: Option<PathBuf>,
@@ -344,7 +347,7 @@ pub struct Eval {
     /// The environment, in place of the run's
     #[arg(long)]
     pub env: Option<String>,
-    /// A scripted policy to play in place of a run's agent: a built-in's name, or the path of a .wasm file
+    /// A scripted policy to play in place of a run's agent: a built-in's name, a source folder or a .wasm file
     #[arg(long)]
     pub policy: Option<String>,
     /// The episodes to play [default: 100]
@@ -376,12 +379,12 @@ pub struct Eval {
 
 #[derive(clap::Args)]
 pub struct Show {
-    /// A recipe's or a plugin's name, or the path of a .toml or a .wasm file
+    /// A recipe's or a plugin's name, a .toml file, a source folder or a .wasm file
     #[arg(value_name = "NAME|FILE")]
     pub name: String,
     #[command(flatten)]
     pub overrides: Overrides,
-    /// Let a .toml file start the program that is its environment, which is not sandboxed
+    /// Let a .toml file start the program that is its environment, or build a source folder; neither is sandboxed
     #[arg(long)]
     pub allow_programs: bool,
 }
@@ -400,7 +403,7 @@ pub struct Search {
     /// A built-in recipe, or the path of a TOML file
     #[arg(required_unless_present = "env")]
     pub recipe: Option<String>,
-    /// The environment: a built-in's name, or the path of a .wasm file
+    /// The environment: a built-in's name, a source folder or a .wasm file
     #[arg(long)]
     pub env: Option<String>,
     #[arg(long, ignore_case = true, default_value = "auto")]
@@ -420,7 +423,7 @@ pub struct Search {
 
 #[derive(clap::Args)]
 pub struct Serve {
-    /// A built-in's name, or the path of a .wasm file
+    /// A built-in's name, a source folder or a .wasm file
     pub env: String,
     #[command(flatten)]
     pub overrides: Overrides,
@@ -428,7 +431,7 @@ pub struct Serve {
 
 #[derive(clap::Args)]
 pub struct Trace {
-    /// A built-in's name, or the path of a .wasm file
+    /// A built-in's name, a source folder or a .wasm file
     pub env: String,
     /// The steps to take [default: 100, or one for each line of --actions]
     #[arg(long, value_parser = count)]

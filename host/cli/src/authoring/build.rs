@@ -14,7 +14,7 @@ use crate::exit::Exit;
 ///
 /// The file of an earlier build is replaced only by a component that loads.
 pub fn build(dir: &Path, out: Option<&Path>, registry: &Registry) -> Result<(PathBuf, Arc<Plugin>), Exit> {
-    let built = authoring::build(&registry.builtins, dir, Messages::Stderr);
+    let built = authoring::build(&registry.tools(), dir, Messages::Stderr);
     let wasm = built
         .map_err(|error| if error.kind == ErrorKind::Input { Exit::Refused(error) } else { Exit::Failed(error) })?;
     let name = name_of(dir);

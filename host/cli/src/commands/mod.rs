@@ -50,6 +50,9 @@ pub fn run(Args { command, json, .. }: Args, builtins: &Builtins) -> Outcome {
     };
     // An exception in Python must hold the whole traceback, even if a warning has shown it.
     registry.whole_faults = matches!(command, Command::Drive(_) | Command::Score(_));
+    if let Command::Train(args) = &command {
+        registry.pins.extend(args.pin.as_chunks::<2>().0.iter().map(|[dir, file]| (dir.clone(), file.clone())));
+    }
     let registry = &mut registry;
     match command {
         Command::Train(args) => train::train(&args, registry, json),

@@ -1,6 +1,6 @@
 //! `plugin new`, `plugin build` and `plugin check`.
 
-use sandlot_api::registry::Registry;
+use sandlot_api::registry::{Registry, is_path};
 use sandlot_api::wording::brief;
 use sandlot_contract::Error;
 use serde_json::json;
@@ -15,7 +15,9 @@ pub fn run(command: &PluginCommand, registry: &Registry, json: bool) -> Outcome 
     match command {
         PluginCommand::New(args) => {
             let (source, dir) = (authoring::new(args, &registry.builtins)?, args.dir.display());
-            info!("wrote {}; next, try `sandlot plugin build {dir}`", source.display());
+            // A bare name may be a built-in's too.
+            let path = if is_path(&dir.to_string()) { dir.to_string() } else { format!("{dir}/") };
+            info!("wrote {}; next, try `sandlot plugin check {path}`", source.display());
             if json { print(json!({ "dir": dir.to_string(), "source": source.to_string_lossy() })) } else { Ok(()) }
         }
         PluginCommand::Build { dir, out } => {

@@ -31,7 +31,7 @@ pub fn run(Show { name, overrides, .. }: &Show, registry: &Registry, json: bool)
         return if json { print(json!({ "name": name, "toml": text })) } else { print(text.trim_end()) };
     }
     let (plugins, python) = (registry.names(), python_plugin(name, Path::new(""), registry));
-    if !registry.has(name) && python.is_none() && !is_path(name) && !Path::new(name).is_file() {
+    if !registry.has(name) && python.is_none() && !is_path(name) && !Path::new(name).exists() {
         let names = builtins.recipes.iter().map(|(name, _)| *name).chain(plugins.iter().map(String::as_str));
         let help = format!("{}`sandlot list` shows them all", did_you_mean(name, names));
         return Err(Error::new(format!("there is no recipe or plugin `{name}`")).help(help).into());

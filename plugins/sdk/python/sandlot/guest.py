@@ -1,17 +1,16 @@
-"""The WIT package's exports, for the plugin that `adopt` finds at build time. Each class is named for an interface."""
+"""The WIT package's exports, for the plugin that `adopt` finds. Each class is named for an interface."""
 
 import contextlib
 import functools
+import importlib.util
 import io
 import json
-import linecache
 import os
 import pickle
 import random
 import sys
-import traceback
 from collections.abc import Callable, Iterator
-from types import ModuleType
+from pathlib import Path
 from typing import Any, ParamSpec, TypeVar
 
 from componentize_py_types import Err
@@ -20,7 +19,7 @@ from wit_world.exports import environment
 from wit_world.exports.render import Image
 from wit_world.imports import host, networks, types
 
-from . import algorithm, options
+from . import algorithm, loading, options
 from .decisions import said
 from .network import Head, Memory, Request
 from .slots import Slots
@@ -28,6 +27,7 @@ from .spaces import Spec, parts_from_json
 from .stage import Control, Row, StageContext
 from .tensor import Tensor, handles, wrapped
 from .tensor.shapes import Applying
+from .tracebacks import Source, explain, keep_lines
 from .wrapper_slots import WrapperSlots, outer_spec
 
 __all__ = [
@@ -53,40 +53,37 @@ class Own:
     description: str
     plugin: Any
     made: Any
-    sources: dict[str, list[str]]
 
 
-def adopt(module: ModuleType, name: str) -> None:
-    """Finds the plugin in a module."""
-    classes = [own for own in vars(module).values() if isinstance(own, type) and issubclass(own, options.Plugin)]
-    defined = [own for own in classes if own.__module__ == module.__name__]
-    found = [own for own in defined if not any(other is not own and issubclass(other, own) for other in defined)]
-    if len(found) != 1:
-        kinds = "Environment, Policy, Algorithm, Wrapper or Stage"
-        raise TypeError(f"plugin.py must define one subclass of {kinds}, not {len(found)}")
-    Own.plugin, Own.description = found[0], json.dumps(found[0].describe(name))
-    # The files are gone when it runs, so tracebacks need their lines now.
-    folder = os.path.dirname(module.__file__ or "") + "/"
-    files = [getattr(each, "__file__", None) or "" for each in list(sys.modules.values())]
-    Own.sources = {file: linecache.getlines(file) for file in files if file.startswith(folder)}
+def adopt(name: str) -> None:
+    """Imports `plugin.py`, and finds the plugin in it. `name` is its folder's."""
+    found = loading.find_class(loading.import_plugin())
+    Own.description, Own.plugin = json.dumps(found.describe(name)), found
 
 
-def explain(error: BaseException) -> str:
-    """A traceback of the author's own frames, after the message."""
-    message = str(error.value) if isinstance(error, Err) else f"{type(error).__name__}: {error}"
-    if isinstance(error, ModuleNotFoundError):
-        message += "; only what plugin.py imports at its top is built in"
-    if isinstance(error, FileNotFoundError):
-        message += "; a plugin sees only the folder that `[folders]` grants it, as /data"
-    frames = [(frame.f_code, line) for frame, line in traceback.walk_tb(error.__traceback__)]
-    lines = [message, "Traceback (most recent call last):"]
-    for code, line in [frame for frame in frames if frame[0].co_filename in Own.sources][-12:]:
-        lines.append(f'  File "{code.co_filename.split("/", 2)[-1]}", line {line}, in {code.co_name}')
-        lines += ["    " + text.strip() for text in Own.sources.get(code.co_filename, [])[line - 1 : line]]
-    if len(lines) == 2:
-        # The SDK has refused what the author's code returned.
-        lines[1] = "  in what the plugin returned"
-    return "\n".join(lines)
+def build(name: str, report: str) -> None:
+    """Adopts the plugin while `plugin build` runs. If that fails, the reason is written to the file `report`."""
+    try:
+        found = importlib.util.find_spec("plugin")
+        Source.folder = os.path.dirname((found and found.origin) or "") + "/"
+        adopt(name)
+    except BaseException as error:
+        Path(report).write_text(explain(error, "in plugin.py"), "utf-8")
+        raise
+    keep_lines()
+
+
+def wake() -> None:
+    """Resets the buffering that the snapshot has frozen. In the runner, it then adopts the plugin from its source."""
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(line_buffering=True)
+    if not hasattr(Own, "plugin"):
+        try:
+            adopt(Path(Source.folder, ".name").read_text("utf-8"))
+        except BaseException as error:
+            host.abort(explain(error, "in plugin.py"))
+            raise
 
 
 def exported(function: Callable[Arguments, T]) -> Callable[Arguments, T]:
@@ -113,16 +110,16 @@ def pickling() -> Iterator[None]:
 
 
 def start(given: str) -> None:
-    """Stores the options. It also reseeds `random` and resets buffering, which the build's snapshot has frozen."""
-    random.seed(os.urandom(16))
-    for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(line_buffering=True)
+    """Stores the options. It also reseeds `random`, which would otherwise be the same in every instance."""
+    seed = os.urandom(16)
+    wake()
+    random.seed(seed)
     options.values.update(json.loads(given))
 
 
 class Plugin(exports.Plugin):
     def describe(self) -> str:
+        wake()
         return Own.description
 
 

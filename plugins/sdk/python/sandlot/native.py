@@ -17,7 +17,7 @@ class Absent:
             raise AttributeError(name)
         raise RuntimeError(
             f"{self.what} works only inside a plugin that Sandlot runs, and this is ordinary Python; "
-            "build the plugin with `sandlot plugin build`, and test it with `sandlot plugin check`"
+            "pass the plugin to `sandlot.train`, or test its folder with `sandlot plugin check`"
         )
 
 

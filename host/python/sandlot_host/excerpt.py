@@ -1,0 +1,208 @@
+"""Writes a `plugin.py` for a class of a script or a notebook: the class's source, and whatever that refers to.
+
+Functions and classes from the same script are copied as source, other variables by their present values, and modules are
+imported. The rest of the script is left out, so it may import NumPy, and start runs.
+"""
+
+import ast
+import inspect
+import io
+import pickle
+import symtable
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from types import FunctionType, ModuleType
+from typing import Any
+
+from sandlot.options import Declared
+from sandlot.precheck import NATIVE_PACKAGES
+
+from . import definitions
+from .definitions import NotCopyable
+from .pickling import is_importable
+
+HEADING = "from __future__ import annotations\n"
+"""With this, what only an annotation names is not needed."""
+
+DATACLASS_MARKERS = {"ClassVar", "InitVar", "KW_ONLY", "typing"}
+"""The names that `dataclass` looks for in annotations."""
+
+UNPICKLE = """def _unpickle(data):
+    import io, pickle
+
+    unpickler = type("Unpickler", (pickle.Unpickler,), {"persistent_load": staticmethod(globals().get)})
+    return unpickler(io.BytesIO(data)).load()"""
+
+
+def is_literal(value: object) -> bool:
+    """Whether a value's `repr` is the Python for it."""
+    if type(value) is dict:
+        return all(map(is_literal, [*value, *value.values()]))
+    if type(value) in (list, tuple, set):
+        return all(map(is_literal, value))  # type: ignore[call-overload]
+    return type(value) in (type(None), bool, int, str, bytes) or (type(value) is float and value - value == 0)
+
+
+def free_names(table: symtable.SymbolTable, is_eager: bool = True) -> Iterator[tuple[str, bool, bool]]:
+    """Each name that some code takes from outside: whether it does so as it is defined, and whether it surely does."""
+    for symbol in table.get_symbols():
+        if symbol.is_global() and (symbol.is_referenced() or symbol.is_declared_global()):
+            yield symbol.get_name(), is_eager, True
+        elif isinstance(table, symtable.Class) and symbol.is_referenced():
+            # In `size = size`, the class's own name is first read from outside.
+            yield symbol.get_name(), is_eager, False
+    for child in table.get_children():
+        yield from free_names(child, is_eager and not isinstance(child, symtable.Function))
+
+
+@dataclass
+class Entry:
+    """What the file says for one name."""
+
+    value: Any
+    text: str = ""
+    needs: list[str] = field(default_factory=list)
+    """The names that must come before it."""
+
+
+class Excerpt:
+    """The statements that a class needs, from the module that it was defined in."""
+
+    def __init__(self, module: str) -> None:
+        self.module = module
+        self.imports: dict[str, None] = {}
+        self.entries: dict[str, Entry] = {}
+
+    def is_own(self, value: object) -> bool:
+        """Whether a value is a class or a function that has to be copied, since it cannot be imported."""
+        if not isinstance(inspect.unwrap(value) if callable(value) else value, (type, FunctionType)):
+            return False
+        return value.__module__ == self.module
+
+    def require(self, name: str, value: Any) -> None:
+        """Makes a name stand for a value in the file."""
+        if known := self.entries.get(name):
+            if known.value is not value and not (is_literal(value) and repr(known.value) == repr(value)):
+                raise NotCopyable(
+                    f"`{name}` stands for two things; if it has been defined again, run again what uses it"
+                )
+            return
+        entry = self.entries[name] = Entry(value)
+        if isinstance(value, ModuleType):
+            self.imports[f"import {value.__name__}" + f" as {name}" * (name != value.__name__)] = None
+        elif is_literal(value):
+            entry.text = f"{name} = {value!r}"
+        elif self.is_own(value) and value.__name__ not in (name, "<lambda>"):
+            self.require(value.__name__, value)
+            entry.text, entry.needs = f"{name} = {value.__name__}", [value.__name__]
+        elif self.is_own(value):
+            self.copy_definition(name, entry)
+        elif not self.import_member(name, value):
+            self.copy_value(name, entry)
+        # A name then follows all that it uses, unless they use each other.
+        self.entries[name] = self.entries.pop(name)
+
+    def import_member(self, name: str, value: Any) -> bool:
+        """Imports a value from the module that has it, if one does."""
+        own_name = getattr(value, "__name__", name)
+        homes = [getattr(value, "__module__", None), type(getattr(value, "__self__", value)).__module__]
+        for home in (own for own in ["sandlot", *homes] if isinstance(own, str) and own != self.module):
+            if isinstance(own_name, str) and getattr(sys.modules.get(home), own_name, None) is value:
+                if not is_importable(home):
+                    raise NotCopyable(f"`{name}` is from `{home}`, which a new process cannot import")
+                self.imports[f"from {home} import {own_name}" + f" as {name}" * (name != own_name)] = None
+                return True
+        return False
+
+    def copy_definition(self, name: str, entry: Entry) -> None:
+        definition = definitions.find(entry.value)
+        entry.text, visible = definition.source(name), definitions.visible_names(entry.value, definition)
+        nodes = list(ast.walk(definition.node))
+        markers = [
+            (node.id, True, True) for node in nodes if isinstance(node, ast.Name) and node.id in DATACLASS_MARKERS
+        ]
+        for used, is_eager, is_sure in [*free_names(symtable.symtable(HEADING + entry.text, name, "exec")), *markers]:
+            if used in visible and used not in (name, "__name__") and (is_sure or is_literal(visible[used])):
+                self.require(used, visible[used])
+                entry.needs += [used] * is_eager
+        # After `import os.path`, only the name `os` is seen.
+        for node in (own for own in nodes if isinstance(own, ast.Attribute)):
+            dotted = ast.unparse(node)
+            if dotted in sys.modules and sys.modules[dotted.partition(".")[0]] is visible.get(dotted.partition(".")[0]):
+                self.imports.update({f"import {dotted}": None} if dotted.partition(".")[0] in self.entries else {})
+
+    def copy_value(self, name: str, entry: Entry) -> None:
+        def persistent_id(_: object, part: Any) -> str | None:
+            if (package := type(part).__module__.partition(".")[0]) in NATIVE_PACKAGES:
+                raise NotCopyable(
+                    f"`{name}` holds a value of `{package}`, which a component cannot load; use plain lists"
+                )
+            if not self.is_own(part):
+                return None
+            self.require(part.__name__, part)
+            entry.needs.append(part.__name__)
+            return str(part.__name__)
+
+        data = io.BytesIO()
+        try:
+            type("Pickler", (pickle.Pickler,), {"persistent_id": persistent_id})(data, protocol=4).dump(entry.value)
+        except (pickle.PicklingError, TypeError, AttributeError) as error:
+            raise NotCopyable(f"the variable `{name}` cannot be copied: {error}") from None
+        self.imports[UNPICKLE] = None
+        entry.text = f"{name} = _unpickle({data.getvalue()!r})"
+
+    def source(self) -> str:
+        """The statements, each after those that it needs."""
+        ordered: dict[str, str] = {}
+
+        def place(name: str, waiting: set[str]) -> None:
+            if name not in ordered and name not in waiting:
+                for needed in self.entries[name].needs:
+                    place(needed, waiting | {name})
+                ordered[name] = self.entries[name].text
+
+        for name in self.entries:
+            place(name, set())
+        return "\n\n".join([HEADING + "\n" + "\n".join(self.imports), *filter(None, ordered.values())]) + "\n"
+
+    def later_changes(self, source: str) -> Iterator[str]:
+        """Runs the file, and compares its classes with the originals. Gives the assignments that make them the same."""
+        module = sys.modules["sandlot_excerpt"] = ModuleType("sandlot_excerpt")
+        try:
+            exec(compile(source, "plugin.py", "exec"), vars(module))  # noqa: S102
+        except Exception as error:
+            raise NotCopyable(f"its definition does not run on its own: {type(error).__name__}: {error}") from error
+        finally:
+            del sys.modules["sandlot_excerpt"]
+        for name, original in ((name, own.value) for name, own in self.entries.items() if self.is_own(own.value)):
+            copy = vars(module)[name]
+            if not is_same(original, copy):
+                raise NotCopyable(f"`{name}`, or a variable that it was made from, has changed since it was defined")
+            for key, value in vars(original).items() if isinstance(original, type) else ():
+                if key.startswith("__") or (key in vars(copy) and is_same(value, vars(copy)[key])):
+                    continue
+                if not is_literal(value):
+                    raise NotCopyable(f"`{name}.{key}`, or a variable that it was made from, has changed since")
+                yield f"{name}.{key} = {value!r}\n"
+
+
+def is_same(original: Any, copy: Any) -> bool:
+    """Whether a copy has what the original has, as far as that can be told."""
+    if isinstance(original, Declared) and isinstance(copy, Declared):
+        return original.keys == copy.keys
+    if isinstance(original, FunctionType) and isinstance(copy, FunctionType):
+        defaults = ([*(own.__defaults__ or ()), *(own.__kwdefaults__ or {}).values()] for own in (original, copy))
+        return original.__name__ == copy.__name__ and all(map(is_same, *defaults))
+    return type(original).__name__ == type(copy).__name__ and (not is_literal(original) or original == copy)
+
+
+def plugin_source(plugin: type) -> str:
+    """The text of a `plugin.py` whose plugin is this class."""
+    excerpt = Excerpt(plugin.__module__)
+    try:
+        excerpt.require(plugin.__name__, plugin)
+    except SyntaxError as error:
+        raise NotCopyable(f"its definition does not stand on its own: {error.msg}") from None
+    source = excerpt.source()
+    return f"{source}\n{''.join(excerpt.later_changes(source))}__plugin__ = {plugin.__name__}\n"
