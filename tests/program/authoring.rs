@@ -150,7 +150,7 @@ fn nothing_is_overwritten_by_a_command_that_fails() {
         ("plugin new other --kind wrapper --lang js", "`--kind wrapper` needs `--lang rust` or `--lang python`"),
         ("plugin new other --kind stage --lang c", "`--kind stage` needs `--lang rust` or `--lang python`"),
         ("plugin new other --from plateau --kind wrapper", "of the kind `stage`"),
-        ("plugin new other --from sac --lang python", "has no source in `python`"),
+        ("plugin new other --from mlp --lang python", "has no source in `python`"),
         ("plugin new other --from ppo --kind env", "of the kind `algorithm`"),
         ("plugin new other --from pppo", "did you mean `ppo`?"),
         ("plugin build other", "holds no plugin"),
@@ -164,7 +164,9 @@ fn nothing_is_overwritten_by_a_command_that_fails() {
 #[test]
 fn the_guides_code_is_that_of_the_templates() {
     let (root, mut found) = (Path::new(env!("CARGO_MANIFEST_DIR")), 0);
-    for guide in ["writing-environments", "writing-policies", "writing-algorithms", "wrappers", "stages"] {
+    for guide in
+        ["writing-environments", "writing-policies", "writing-algorithms", "agents", "tasks", "wrappers", "stages"]
+    {
         let text = std::fs::read_to_string(root.join(format!("docs/{guide}.md"))).unwrap();
         for block in text
             .split("```")

@@ -25,6 +25,7 @@ mod hints;
 mod init;
 mod learning;
 mod package;
+mod parity;
 mod physics;
 mod pipeline;
 mod preprocess;

@@ -78,39 +78,41 @@ fn a_whole_update_matches_pytorch() {
 }
 
 pub fn assert_matches_reference(cases: &[Value]) {
-    for device in devices() {
-        for case in cases {
-            let job = job(&serde_json::from_value::<Vec<String>>(case["config"].clone()).unwrap());
-            let (graph, mut engine) = update(
-                &job,
-                &device,
-                case["before"].as_object().unwrap(),
-                &case["batch"],
-                case["updates"].as_u64().unwrap_or(1),
+    devices().iter().for_each(|device| assert_matches_reference_on(device, cases));
+}
+
+pub fn assert_matches_reference_on(device: &Device, cases: &[Value]) {
+    for case in cases {
+        let job = job(&serde_json::from_value::<Vec<String>>(case["config"].clone()).unwrap());
+        let (graph, mut engine) = update(
+            &job,
+            device,
+            case["before"].as_object().unwrap(),
+            &case["batch"],
+            case["updates"].as_u64().unwrap_or(1),
+        );
+        let state = engine.state().unwrap();
+        for weight in
+            graph.variables().iter().filter(|variable| matches!(variable.role, Role::Parameter | Role::Statistic))
+        {
+            assert_close(
+                state[weight.range.clone()].to_vec(),
+                &numbers(&case["after"][&weight.name]),
+                2e-5,
+                &weight.name,
             );
-            let state = engine.state().unwrap();
-            for weight in
-                graph.variables().iter().filter(|variable| matches!(variable.role, Role::Parameter | Role::Statistic))
-            {
-                assert_close(
-                    state[weight.range.clone()].to_vec(),
-                    &numbers(&case["after"][&weight.name]),
-                    2e-5,
-                    &weight.name,
-                );
-            }
-            for (name, expected) in case["written"].as_object().into_iter().flatten() {
-                assert_close(
-                    engine.table().values::<f32>(graph.find_column(name).unwrap()).to_vec(),
-                    &numbers(expected),
-                    2e-5,
-                    name,
-                );
-            }
-            for (name, expected) in case["metrics"].as_object().unwrap() {
-                let sum = graph.metrics().iter().find(|metric| metric.name == *name).unwrap().range.start;
-                assert_close([state[sum] / state[sum + 1]], &[number(expected)], 2e-5, name);
-            }
+        }
+        for (name, expected) in case["written"].as_object().into_iter().flatten() {
+            assert_close(
+                engine.table().values::<f32>(graph.find_column(name).unwrap()).to_vec(),
+                &numbers(expected),
+                2e-5,
+                name,
+            );
+        }
+        for (name, expected) in case["metrics"].as_object().unwrap() {
+            let sum = graph.metrics().iter().find(|metric| metric.name == *name).unwrap().range.start;
+            assert_close([state[sum] / state[sum + 1]], &[number(expected)], 2e-5, name);
         }
     }
 }

@@ -6,7 +6,7 @@ use sandlot_api::Builtins;
 use sandlot_api::authoring::sdk::{SDK, embedded_text, embedded_under, unpack_sdk, write};
 use sandlot_api::authoring::{Language, javascript, name_of};
 use sandlot_api::wording::did_you_mean;
-use sandlot_contract::{Error, Result, same_name};
+use sandlot_contract::{Error, Result};
 
 use crate::args::{NewPlugin, PluginKind};
 
@@ -81,11 +81,11 @@ fn from_builtin(name: &str, args: &NewPlugin, builtins: &Builtins) -> Result<Fil
     if args.lang == Language::Rust {
         return Ok(with_borrowed_modules(files_of(builtins, &folder), builtins));
     }
-    let source = embedded_text(builtins, "plugins/sdk/python/sandlot/ppo.py")
-        .filter(|_| args.lang == Language::Python && same_name(name, "ppo"));
+    let source = embedded_text(builtins, &format!("plugins/sdk/python/sandlot/{name}.py"))
+        .filter(|_| args.lang == Language::Python && kind == PluginKind::Algorithm);
     let missing = || {
         Error::new(format!("`{name}` has no source in `{}`", args.lang.name()))
-            .help("every built-in has one in Rust, and `ppo` in Python too")
+            .help("every built-in has one in Rust, and the algorithms in Python too")
     };
     Ok(vec![("plugin.py".into(), source.ok_or_else(missing)?.into())])
 }

@@ -2,29 +2,40 @@
 
 A script calls `train`, `load` and `evaluate`, and `make` gives it one of Sandlot's environments.
 
-A plugin is a `plugin.py` that defines one subclass of `Environment`, `Policy`, `Algorithm`, `Wrapper` or `Stage`.
-Policies and algorithms compute nothing themselves: their tensors record a graph, which the host runs.
+A plugin is a `plugin.py` that defines one subclass of `Environment`, `Game`, `Policy`, `ScriptedPolicy`, `Algorithm`,
+`Wrapper` or `Stage`. Policies and algorithms compute nothing themselves: their tensors record a graph, which the host
+runs.
 """
 
 import importlib
 import sys
 from typing import TYPE_CHECKING
 
-from .actions import ActionDistribution, ActionModel
-from .actor_critic import ActorCritic, RunningMoments
-from .algorithm import Algorithm, Context, Data, Fragments, Learner, Replay, Rollout
+from .actions import ActionDistribution, ActionModel, report_saturation, scale_action, warn_if_wide
+from .actor_critic import ActorCritic, ActorCriticOptions, DiscountedActorCritic, StochasticPolicy
+from .algorithm import Algorithm, Context, Data, Episodes, Fragments, Learner, Replay, Rollout
+from .canvas import Canvas, Colour
 from .decisions import decide, warn
 from .distribution import Distribution
 from .environment import Environment, Step
+from .game import Game, GameSpec, Group, Outcome
 from .layers import Conv, Heads, LayerNorm, Linear, encode
 from .network import Applied, Head, Layout, Memory, Network, Request, StatefulNetwork
+from .normalizers import ObservationNormalizer, ReplayNormalizer, ReplayNormalizerOptions, RunningMoments
 from .options import Error, Live, Option, SubNetwork
 from .policy import Policy
 from .program import Acting, Optimizer, Program
-from .spaces import Box, Discrete, MultiBinary, MultiDiscrete, Space, Spec
+from .recurrence import Recurrent
+from .replay import Pace, Transitions
+from .scorer import CandidateInputs
+from .scripted import ScriptedPolicy, Turn
+from .spaces import Box, Candidates, Discrete, MultiBinary, MultiDiscrete, Space, Spec
 from .stage import Control, EvalSettings, LiveOption, Row, Stage, StageContext
+from .tasks import Task
 from .tensor import Lead, Shape, Tensor, where
 from .variable import Init, Variable
+from .vtrace import VTrace, VTraceOptions
+from .watch import Watch, WatchedMetric
 from .wrapper import Slot, SlotAgent, Wrapper
 from .wrapper_spec import GroupSpaces, WrapperSpec
 
@@ -33,19 +44,29 @@ __all__ = [
     "ActionDistribution",
     "ActionModel",
     "ActorCritic",
+    "ActorCriticOptions",
     "Algorithm",
     "Applied",
     "Box",
+    "CandidateInputs",
+    "Candidates",
+    "Canvas",
+    "Colour",
     "Context",
     "Control",
     "Conv",
     "Data",
+    "DiscountedActorCritic",
     "Discrete",
     "Distribution",
     "Environment",
+    "Episodes",
     "Error",
     "EvalSettings",
     "Fragments",
+    "Game",
+    "GameSpec",
+    "Group",
     "GroupSpaces",
     "Head",
     "Heads",
@@ -61,15 +82,22 @@ __all__ = [
     "MultiBinary",
     "MultiDiscrete",
     "Network",
+    "ObservationNormalizer",
     "Optimizer",
     "Option",
+    "Outcome",
+    "Pace",
     "Policy",
     "Program",
+    "Recurrent",
     "Replay",
+    "ReplayNormalizer",
+    "ReplayNormalizerOptions",
     "Request",
     "Rollout",
     "Row",
     "RunningMoments",
+    "ScriptedPolicy",
     "Shape",
     "Slot",
     "SlotAgent",
@@ -79,14 +107,25 @@ __all__ = [
     "StageContext",
     "StatefulNetwork",
     "Step",
+    "StochasticPolicy",
     "SubNetwork",
+    "Task",
     "Tensor",
+    "Transitions",
+    "Turn",
+    "VTrace",
+    "VTraceOptions",
     "Variable",
+    "Watch",
+    "WatchedMetric",
     "Wrapper",
     "WrapperSpec",
     "decide",
     "encode",
+    "report_saturation",
+    "scale_action",
     "warn",
+    "warn_if_wide",
     "where",
 ]
 

@@ -1,5 +1,6 @@
 """A stochastic policy over any action space."""
 
+import copy
 import math
 from collections.abc import Iterable, Sequence
 from functools import reduce
@@ -9,14 +10,12 @@ from .decisions import warn
 from .distribution import Distribution
 from .network import Head
 from .program import Acting, Program
-from .spaces import Box, MultiBinary, MultiDiscrete, Parts, Space
+from .spaces import Box, MultiBinary, MultiDiscrete, Parts, Space, is_range
 from .tensor import Tensor
-from .variable import Variable
+from .variable import Init, Variable
 
 HEAD_GAIN = 0.01
 """The gain of the action heads is small, so that every action is about equally likely at first."""
-NO_BOUND = 1e12
-"""A bound this large is treated as no bound. Some environments write 1e20, or the greatest f32."""
 WIDE_SPREAD = 20
 """The spread of the first actions from which the user is warned that their bounds probably mean "any value"."""
 NEAR = 0.99
@@ -52,15 +51,23 @@ class ActionModel:
     def __init__(self, parts: Parts, log_std: float = 0.0) -> None:
         boxes = {name: space for name, space in parts.items() if isinstance(space, Box)}
         for name, space in boxes.items():
-            reach = max((high for low, high in space.bounds() if low == -high and is_range(low, high)), default=0)
-            if space.dtype == "f32" and reach * math.exp(log_std) > WIDE_SPREAD:
-                warn(
-                    f"the action `{name}` has bounds of ±{reach:g}, and the first actions spread over that whole range."
-                    " If good actions are much smaller, narrow the action space, or lower `algorithm.log_std`"
-                )
+            warn_if_wide(name, space, math.exp(log_std))
         self.parts, self.boxes = parts, boxes
         self.log_stds = {name: Variable.parameter(f"log_std.{name}", own.dims, log_std) for name, own in boxes.items()}
         self.heads = [Head(f"action.{name}", space.choices, HEAD_GAIN) for name, space in parts.items()]
+
+    def parameters(self) -> list[Variable]:
+        """The Gaussians' log deviations, which must be trained together with the network's parameters."""
+        return list(self.log_stds.values())
+
+    def copy(self, name: str) -> "ActionModel":
+        """A frozen copy, whose `parameters` change only by assignment. They are in the order of the original's."""
+        other = copy.copy(self)
+        other.log_stds = {
+            part: Variable.statistic(f"{name}.log_std.{part}", self.boxes[part].dims, Init.copy_of(own))
+            for part, own in self.log_stds.items()
+        }
+        return other
 
     def distribution(self, program: Program, heads: Sequence[Tensor]) -> ActionDistribution:
         """The distribution that these heads describe, under the masks of the program's rows. Extra heads are ignored."""
@@ -93,17 +100,9 @@ class ActionModel:
 
     def report_saturation(self, program: Program) -> None:
         """Reports the share of actions at a bound as `at_bounds`, and at their commoner bound as `at_one_bound`."""
-        if not self.boxes:
-            return
-        draws = Tensor.concat([program[f"draw.{name}"].flatten() for name in self.boxes])
-        counts = [
-            float(is_range(low, high) and low < high) for own in self.boxes.values() for low, high in own.bounds()
-        ]
-        weights = Tensor.constant([len(counts)], counts) / max(sum(counts), 1)
-        upper, lower = (draws > NEAR).mean(), (draws < -NEAR).mean()
-        program.report(
-            at_bounds=(weights * (upper + lower)).sum_along(), at_one_bound=(weights * upper.max(lower)).sum_along()
-        )
+        if self.boxes:
+            draws = Tensor.concat([program[f"draw.{name}"].flatten() for name in self.boxes])
+            report_saturation(program, self.boxes.values(), draws)
 
     def taken(self, program: Program) -> list[Tensor]:
         """The actions that were sampled when a program's rows were collected, before scaling and clamping."""
@@ -114,8 +113,38 @@ class ActionModel:
         return draws
 
 
-def is_range(low: float, high: float) -> bool:
-    return low > -NO_BOUND and high < NO_BOUND
+def scale_action(space: Box, x: Tensor) -> Tensor:
+    """Takes a box's values from units in which -1 and 1 are its bounds, wherever it has both. Integers are rounded."""
+    units = [
+        ((low + high) / 2, (high - low) / 2) if is_range(low, high) else (min(max(0, low), high), 1)
+        for low, high in space.bounds()
+    ]
+    middle, reach = (Tensor.constant(space.dims, own) for own in zip(*units, strict=True))
+    scaled = middle + reach * x
+    return scaled if space.dtype == "f32" else (scaled + 0.5).floor()
+
+
+def warn_if_wide(name: str, space: Box, deviation: float) -> None:
+    """Warns of an action whose bounds probably mean "any value". `deviation` is the first, in half the range's units."""
+    reach = max((high for low, high in space.bounds() if low == -high and is_range(low, high)), default=0)
+    if space.dtype == "f32" and reach * deviation > WIDE_SPREAD:
+        warn(
+            f"the action `{name}` has bounds of ±{reach:g}, and the first actions spread over that whole range. If good"
+            " actions are much smaller, narrow the action space, or lower `algorithm.log_std` where the algorithm has it"
+        )
+
+
+def report_saturation(program: Program, boxes: Iterable[Box], actions: Tensor) -> None:
+    """Reports the share of actions at a bound as `at_bounds`, and at their commoner bound as `at_one_bound`.
+
+    `actions` has the entries of all the boxes, in units where -1 and 1 are the bounds.
+    """
+    counts = [float(is_range(low, high) and low < high) for own in boxes for low, high in own.bounds()]
+    weights = Tensor.constant([len(counts)], counts) / max(sum(counts), 1)
+    upper, lower = (actions > NEAR).mean(), (actions < -NEAR).mean()
+    program.report(
+        at_bounds=(weights * (upper + lower)).sum_along(), at_one_bound=(weights * upper.max(lower)).sum_along()
+    )
 
 
 def total(terms: Iterable[Tensor]) -> Tensor:
@@ -126,12 +155,4 @@ def as_action(space: Space, factors: Sequence[Tensor]) -> Tensor:
     """Joins the sampled factors of one part of the action into the value that the environment takes."""
     if isinstance(space, MultiDiscrete):
         return Tensor.concat([factor.flatten() for factor in factors])
-    if not isinstance(space, Box):
-        return factors[0]
-    units = [
-        ((low + high) / 2, (high - low) / 2) if is_range(low, high) else (min(max(0, low), high), 1)
-        for low, high in space.bounds()
-    ]
-    middle, reach = (Tensor.constant(space.dims, own) for own in zip(*units, strict=True))
-    scaled = middle + reach * factors[0]
-    return scaled if space.dtype == "f32" else (scaled + 0.5).floor()
+    return scale_action(space, factors[0]) if isinstance(space, Box) else factors[0]

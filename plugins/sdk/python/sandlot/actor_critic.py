@@ -1,56 +1,27 @@
 """A stochastic policy and value functions over any spaces, for the algorithms that learn both."""
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from .actions import ActionDistribution, ActionModel
-from .decisions import decide, warn
+from .algorithm import Learner
 from .network import Head, Memory, Request, StatefulNetwork
-from .options import Error
+from .normalizers import ObservationNormalizer, RunningMoments, scale_reward, track_returns
+from .options import Error, Live, Option
 from .program import Acting, Program
-from .spaces import Box, Parts, Spec
-from .tensor import Shape, Tensor
+from .spaces import Spec
+from .tensor import Operand, Tensor
 from .variable import Variable
 
+__all__ = ["ActorCritic", "ActorCriticOptions", "DiscountedActorCritic", "RunningMoments", "StochasticPolicy"]
 
-class RunningMoments:
-    """The mean and variance of everything seen so far. They are weights, so they travel wherever the network does."""
 
-    LIMIT = 10.0
-    """Results are kept within this many standard deviations."""
+class StochasticPolicy(NamedTuple):
+    """A policy network, and the model that turns its heads into a distribution over actions."""
 
-    def __init__(self, name: str, dims: Sequence[int] = ()) -> None:
-        self.mean = Variable.statistic(f"{name}.mean", dims)
-        self.variance = Variable.statistic(f"{name}.variance", dims, 1.0)
-        self.count = Variable.statistic(f"{name}.count", (), 1e-20)
-
-    def update(self, program: Program, x: Tensor) -> None:
-        """Makes a program update the moments from its rows of `x`. Any extra leading axes of `x` are pooled."""
-
-        def mean(values: Tensor) -> Tensor:
-            values = values.mean()
-            for _ in x.shape.dims[len(self.mean.read().shape.dims) :]:
-                values = values.mean_along(0)
-            return values
-
-        rows = Tensor.full(1, Shape(x.shape.lead, [])).sum()
-        count, middle = self.count.read() + rows, mean(x)
-        share, shift, spread = rows / count, middle - self.mean.read(), mean((x - middle) ** 2)
-        program.assign(self.mean, self.mean.read() + share * shift)
-        program.assign(self.variance, (1 - share) * (self.variance.read() + share * shift**2) + share * spread)
-        program.assign(self.count, count)
-
-    def deviation(self) -> Tensor:
-        """The standard deviation. It is never 0, nor less than the rounding error of the mean."""
-        return (self.variance.read() + (1e-7 * self.mean.read()) ** 2 + 1e-24).sqrt()
-
-    def scale(self, x: Tensor, least: Tensor | None = None) -> Tensor:
-        """`x` in standard deviations, or in units of `least` if that is greater, without moving its zero."""
-        unit = self.deviation() if least is None else self.deviation().max(least)
-        return (x * (1 / unit)).clamp(-self.LIMIT, self.LIMIT)
-
-    def standardize(self, x: Tensor) -> Tensor:
-        """`x` in standard deviations from the mean."""
-        return self.scale(x - self.mean.read())
+    network: StatefulNetwork
+    actions: ActionModel
 
 
 class ActorCritic:
@@ -80,20 +51,11 @@ class ActorCritic:
         log_std: float = 0.0,
     ) -> None:
         self.spec, self.names, self.actions = spec, values, ActionModel(spec.action, log_std)
-        boxes = {name: space for name, space in spec.observation.items() if isinstance(space, Box)}
-        if normalize_obs and not boxes:
-            warn("`algorithm.normalize_obs` has no effect, since the observation has only choices and no box")
-        for name, space in boxes.items():
-            how = "standardised channel by channel" if space.is_image else "standardised entry by entry"
-            decide(f"the observation `{name}` is {how if normalize_obs else 'not standardised'}")
-        self.moments = {
-            name: RunningMoments(f"obs.{name}", space.dims[2 * space.is_image :])
-            for name, space in boxes.items()
-            if normalize_obs
-        }
-        heads = [Head(name, 1) for name in values]
-        self.policy = StatefulNetwork("policy", Request(self.seen(spec.visible()), self.actions.heads + heads * shared))
-        self.critic = self.policy if shared else StatefulNetwork("value", Request(self.seen(spec.observation), heads))
+        self.observation = ObservationNormalizer(spec.observation, normalize_obs)
+        self.moments = self.observation.moments
+        heads, whole = [Head(name, 1) for name in values], self.observation.parts(for_critic=True)
+        self.policy = StatefulNetwork("policy", Request(self.observation.parts(), self.actions.heads + heads * shared))
+        self.critic = self.policy if shared else StatefulNetwork("value", Request(whole, heads))
         if spec.visible().keys() != spec.observation.keys() and (shared or self.critic.states):
             problem = "an observation for critics only needs a value network that is neither shared nor recurrent"
             raise Error(f'{problem}; set `shared = false`, and `networks.value.plugin = "mlp"`', option="shared")
@@ -107,21 +69,23 @@ class ActorCritic:
         if not shared and self.critic.states:
             self.critic.act(acting, inputs)
 
-    def seen(self, parts: Parts) -> Parts:
-        """The inputs to ask a network for. A standardised part has become a box of "f32" with no bounds."""
-        return {name: Box(space.dims) if name in self.moments else space for name, space in parts.items()}
-
     def inputs(self, program: Program, prefix: str, *, for_critic: bool = True) -> list[Tensor]:
         """Reads each part of `obs` or of `next`, and standardises it as the networks expect."""
-        raw = {
-            name: program[f"{prefix}.{name}"] for name in (self.spec.observation if for_critic else self.spec.visible())
-        }
-        return [self.moments[name].standardize(x) if name in self.moments else x for name, x in raw.items()]
+        return self.observation.read(program, prefix, for_critic=for_critic)
 
-    def distribution(self, program: Program) -> ActionDistribution:
-        """The policy's distribution over actions for a program's rows."""
-        applied = self.policy.recall(program, self.inputs(program, "obs", for_critic=False))
-        return self.actions.distribution(program, applied.outputs)
+    def distribution(self, program: Program, policy: StochasticPolicy | None = None) -> ActionDistribution:
+        """The distribution over actions for a program's rows: the policy's own, or that of a copy of it."""
+        network, actions = policy or (self.policy, self.actions)
+        applied = network.recall(program, self.inputs(program, "obs", for_critic=False))
+        return actions.distribution(program, applied.outputs)
+
+    def copy_policy(self, name: str) -> tuple[StochasticPolicy, Program]:
+        """Returns a frozen copy of the policy, and a program that copies the policy's current weights into it."""
+        actions, network, follow = self.actions.copy(name), self.policy.copy(name), Program.over_batch("follow")
+        network.follow(follow, self.policy)
+        for own, original in zip(actions.parameters(), self.actions.parameters(), strict=True):
+            follow.assign(own, original.read())
+        return StochasticPolicy(network, actions), follow
 
     def values(self, program: Program, *, following: bool = False) -> dict[str, Tensor]:
         """The output of each value head for each row's observation, or for its next observation."""
@@ -133,12 +97,73 @@ class ActorCritic:
     def parameters(self) -> list[Variable]:
         """All the parameters that an optimiser must train."""
         own = [] if self.critic is self.policy else self.critic.parameters()
-        return [*self.actions.log_stds.values(), *self.policy.parameters(), *own]
+        return [*self.actions.parameters(), *self.policy.parameters(), *own]
 
     def track_observations(self) -> Program:
         """A program that updates the observations' moments from a batch, and reports saturated actions."""
         batch = Program.over_batch("track observations")
-        for name, moments in self.moments.items():
-            moments.update(batch, batch[f"obs.{name}"])
+        self.observation.track(batch)
         self.actions.report_saturation(batch)
         return batch
+
+
+class DiscountedActorCritic(ActorCritic):
+    """An `ActorCritic` that also discounts and scales rewards, and keeps its own running moments up to date."""
+
+    def __init__(
+        self,
+        spec: Spec,
+        gamma: Operand,
+        *,
+        values: Sequence[str] = ("value",),
+        shared: bool = False,
+        normalize_obs: bool = False,
+        normalize_reward: bool = True,
+        log_std: float = 0.0,
+    ) -> None:
+        super().__init__(spec, values=values, shared=shared, normalize_obs=normalize_obs, log_std=log_std)
+        self.gamma, self.returns = gamma, RunningMoments("return") if normalize_reward else None
+        self.before = [track_returns(self.returns, gamma)] if self.returns else []
+        self.after = [self.track_observations()] if self.moments or self.actions.boxes else []
+
+    def reward(self, program: Program) -> Tensor:
+        """Each row's reward, normalised if that was asked for."""
+        return scale_reward(program["reward"], self.returns)
+
+    def discount(self, program: Program) -> Tensor:
+        """The discount of the value that follows each row: 0 after a termination, but not after a truncation."""
+        return self.gamma * (1 - program["terminated"])
+
+    @contextlib.contextmanager
+    def updating(self, learner: Learner) -> Iterator[None]:
+        """Surrounds the learning from a batch. The reward scale is updated first, and the observations' moments last.
+
+        The programs that run in between therefore see observations as the actors did.
+        """
+        for program in self.before:
+            learner.run(program)
+        yield
+        for program in self.after:
+            learner.run(program)
+
+
+class ActorCriticOptions:
+    """The options of a `DiscountedActorCritic`. An algorithm takes them in by listing this among its base classes."""
+
+    gamma = Live(0.99, "The discount of future rewards.", min=0, max=1)
+    shared = Option(False, "Gives the policy network a value head, in place of a value network.")
+    normalize_obs = Option(False, "Standardises observations by running moments.", default_if={"boxes": True})
+    normalize_reward = Option(True, "Divides rewards by the running deviation of the discounted return.")
+    log_std = Option(0.0, "The first log deviation of continuous actions.", min=-20, max=5, only_if="continuous")
+
+    def actor_critic(self, spec: Spec, values: Sequence[str] = ("value",)) -> DiscountedActorCritic:
+        """Builds the networks under these options, and records the acting program."""
+        return DiscountedActorCritic(
+            spec,
+            self.gamma,
+            values=values,
+            shared=self.shared,
+            normalize_obs=self.normalize_obs,
+            normalize_reward=self.normalize_reward,
+            log_std=self.log_std,
+        )

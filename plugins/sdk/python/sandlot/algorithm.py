@@ -27,11 +27,17 @@ class Replay(NamedTuple):
     """Steps that are added to a replay buffer, which `Learner.sample` draws windows from."""
 
     steps: int
+    """The steps from each environment between updates."""
     capacity: int
+    """The most steps that are kept, of all environments together."""
     batch: int
+    """The windows in a batch."""
     window: int = 1
+    """The consecutive steps in a window. It may run on past an episode's end."""
     warmup: int = 0
+    """The steps that the buffer must hold before anything is drawn, unless it is full."""
     priority_exponent: float = 0.0
+    """Windows are drawn in proportion to their errors, raised to this power. 0 draws uniformly."""
 
 
 class Fragments(NamedTuple):
@@ -45,7 +51,16 @@ class Fragments(NamedTuple):
     replay_capacity: int = 0
 
 
-Data = Rollout | Replay | Fragments
+class Episodes(NamedTuple):
+    """One whole episode for each of the job's environments, padded to one length. It needs the ability "episodes"."""
+
+    steps: int
+    """The steps after which an episode is cut short."""
+    rollouts: int = 1
+    """How many consecutive episodes of a batch share a task and a seed."""
+
+
+Data = Rollout | Replay | Fragments | Episodes
 
 
 class Learner:

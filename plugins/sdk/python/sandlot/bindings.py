@@ -18,7 +18,15 @@ if sys.platform == "wasi":
         variables,
     )
     from wit_world.imports.tensors import Lead, Shape
-    from wit_world.imports.variables import Init, Init_Fill, Init_Normal, Init_Orthogonal, Init_Uniform, Init_Values
+    from wit_world.imports.variables import (
+        Init,
+        Init_CopyOf,
+        Init_Fill,
+        Init_Normal,
+        Init_Orthogonal,
+        Init_Uniform,
+        Init_Values,
+    )
 
     from .calls import guard
 
@@ -27,6 +35,7 @@ else:
     from .native import (
         Absent,
         Init,
+        Init_CopyOf,
         Init_Fill,
         Init_Normal,
         Init_Orthogonal,
@@ -44,6 +53,7 @@ else:
 
 __all__ = [
     "Init",
+    "Init_CopyOf",
     "Init_Fill",
     "Init_Normal",
     "Init_Orthogonal",

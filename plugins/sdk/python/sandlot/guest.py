@@ -15,19 +15,24 @@ from typing import Any, ParamSpec, TypeVar
 
 from componentize_py_types import Err
 from wit_world import exports
-from wit_world.exports import environment
+from wit_world.exports import environment, scripted_policy
 from wit_world.exports.render import Image
 from wit_world.imports import host, networks, types
 
 from . import algorithm, loading, options
+from .canvas import as_image
 from .decisions import said
+from .game import Game
+from .game_slots import GameSlots
 from .network import Head, Memory, Request
+from .scripted import ScriptedAgents
 from .slots import Slots
 from .spaces import Spec, parts_from_json
 from .stage import Control, Row, StageContext
 from .tensor import Tensor, handles, wrapped
 from .tensor.shapes import Applying
 from .tracebacks import Source, explain, keep_lines
+from .watch import renew_watches
 from .wrapper_slots import WrapperSlots, outer_spec
 
 __all__ = [
@@ -39,6 +44,7 @@ __all__ = [
     "NetworkPolicy",
     "Plugin",
     "Render",
+    "ScriptedPolicy",
     "Stage",
     "Wrapper",
 ]
@@ -100,6 +106,19 @@ def exported(function: Callable[Arguments, T]) -> Callable[Arguments, T]:
     return guarded
 
 
+def failing_with_text(function: Callable[Arguments, T]) -> Callable[Arguments, T]:
+    """Adapts an `exported` function to an interface whose errors are plain strings."""
+
+    @functools.wraps(function)
+    def adapted(*args: Arguments.args, **kwargs: Arguments.kwargs) -> T:
+        try:
+            return function(*args, **kwargs)
+        except Err as error:
+            raise Err(error.value.message) from None
+
+    return adapted
+
+
 @contextlib.contextmanager
 def pickling() -> Iterator[None]:
     """Turns a failure to pickle the plugin's state into an error that the host can report."""
@@ -137,7 +156,7 @@ class Environment(exports.Environment):
     @exported
     def open(self, options: str, slots: int) -> None:
         start(options)
-        Own.made = Slots(Own.plugin, slots)
+        Own.made = GameSlots(Own.plugin, slots) if issubclass(Own.plugin, Game) else Slots(Own.plugin, slots)
 
     @exported
     def reset(self, starts: list[environment.Start]) -> None:
@@ -162,8 +181,7 @@ class EnvironmentState(exports.EnvironmentState):
 class Render(exports.Render):
     @exported
     def render(self, slot: int) -> Image:
-        rows = Own.made.slots[slot].episode.render()
-        return Image(len(rows[0]), len(rows), bytes(value for row in rows for pixel in row for value in pixel))
+        return Image(*as_image(Own.made.slots[slot].episode.render()))
 
 
 class NetworkPolicy(exports.NetworkPolicy):
@@ -184,16 +202,29 @@ class NetworkPolicy(exports.NetworkPolicy):
         return networks.Applied(handles(outputs), handles(after))
 
 
+class ScriptedPolicy(exports.ScriptedPolicy):
+    @failing_with_text
+    @exported
+    def open(self, options: str, spec: str) -> int:
+        start(options)
+        Own.made = ScriptedAgents(Own.plugin(), Spec.from_json(json.loads(spec)))
+        return int(Own.made.state_bytes)
+
+    @failing_with_text
+    @exported
+    def act(self, turn: scripted_policy.Turn) -> scripted_policy.Decision:
+        columns = {column.name: column.data for column in turn.columns}
+        return scripted_policy.Decision(*Own.made.act(columns, turn.state, turn.starts, turn.seeds, turn.temperature))
+
+
 class Algorithm(exports.Algorithm):
     @exported
     def setup(self, options: str, context: str) -> str:
         start(options)
         Own.made, told = Own.plugin(), json.loads(context)
-        spec = Spec(*(parts_from_json(told["spec"][key]) for key in ("observation", "action")))
-        spec.time_limit = told["spec"].get("time_limit")
-        data = Own.made.setup(algorithm.Context(spec, told["envs"]))
+        data = Own.made.setup(algorithm.Context(Spec.from_json(told["spec"]), told["envs"]))
         if not isinstance(data, algorithm.Data):
-            raise TypeError("`setup` must return the data that it wants: a Rollout, a Replay or Fragments")
+            raise TypeError("`setup` must return the data that it wants: a Rollout, a Replay, Fragments or Episodes")
         return json.dumps({"format": 1, "data": {"kind": type(data).__name__.lower()} | data._asdict()} | said)
 
     @exported
@@ -255,4 +286,4 @@ class Stage(exports.Stage):
 
     @exported
     def load(self, state: bytes) -> None:
-        Own.made = pickle.loads(state)
+        Own.made = renew_watches(pickle.loads(state), Own.made)

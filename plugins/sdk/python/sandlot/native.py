@@ -81,4 +81,11 @@ class Init_Orthogonal:
     value: float
 
 
-Init = Init_Fill | Init_Values | Init_Uniform | Init_Normal | Init_Orthogonal
+@dataclass
+class Init_CopyOf:
+    """The first value of the variable with this handle."""
+
+    value: int
+
+
+Init = Init_Fill | Init_Values | Init_Uniform | Init_Normal | Init_Orthogonal | Init_CopyOf

@@ -3,13 +3,15 @@
 import copy
 import json
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from .bindings import networks
 from .program import Acting, Program
 from .spaces import Parts, parts_to_json
 from .tensor import Lead, Tensor, handles, optional, wrapped
 from .variable import Variable
+
+N = TypeVar("N", bound="Network")
 
 
 class Head(NamedTuple):
@@ -91,7 +93,7 @@ class Network:
         networks.freeze(self.handle)
         return self
 
-    def copy(self, name: str) -> "Network":
+    def copy(self: N, name: str) -> N:
         """A frozen copy, which changes only by assignment."""
         other = copy.copy(self)
         other.handle = networks.copy(self.handle, name)
@@ -109,6 +111,7 @@ class StatefulNetwork(Network):
     def __init__(self, name: str, request: Request) -> None:
         super().__init__(name, request)
         self.states = {f"{name}{index}": dims for index, dims in enumerate(self.layout.memory)}
+        self.is_recurrent = bool(self.states)
 
     def act(self, acting: Acting, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
         """The heads while acting. This declares the state, so it is called once, before `recall`."""

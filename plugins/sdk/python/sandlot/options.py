@@ -1,13 +1,14 @@
 """What every plugin has: a description, options that the host checks, and errors."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import Any, ClassVar, Generic, TypeVar, get_args, get_origin
 
 from .bindings import variables
 from .network import Network, Request
 from .tensor import Tensor
 
 T = TypeVar("T")
+U = TypeVar("U")
 
 values: dict[str, Any] = {}
 """Each option's value. An instance holds one plugin, so all its objects share them."""
@@ -30,7 +31,7 @@ class Declared:
         self.keys = {key: value for key, value in keys.items() if value is not None}
 
     def __set_name__(self, owner: type, name: str) -> None:
-        self.name = name
+        self.name = str(self.keys.get("name", name))
 
     def __set__(self, plugin: object, value: object) -> None:
         raise AttributeError(f"`{self.name}` is an option, which only the config sets")
@@ -41,6 +42,7 @@ class Option(Declared, Generic[T]):
 
     An environment's or a wrapper's `live` float can be put on a schedule.
     `only_if` and `default_if` name abilities, such as "continuous".
+    `name` is its key in the config, where the attribute cannot have that name, as with "lambda".
     """
 
     def __init__(
@@ -54,32 +56,56 @@ class Option(Declared, Generic[T]):
         live: bool = False,
         only_if: str | None = None,
         default_if: Mapping[str, T] | None = None,
+        name: str | None = None,
     ) -> None:
         is_list = isinstance(default, list | tuple)
         kind = TYPES.get(type(next(iter(default), 0) if isinstance(default, list | tuple) else default))
         if kind is None:
             raise TypeError(f"an option's default cannot be {default!r}")
         limits = {"min": min, "max": max, "choices": choices, "only_if": only_if, "default_if": default_if}
-        super().__init__(type=kind + "s" * is_list, default=default, help=help, live=live, **limits)
+        super().__init__(type=kind + "s" * is_list, default=default, help=help, live=live, name=name, **limits)
 
-    def __get__(self, plugin: object, owner: type) -> T:
-        value: T = values.get(self.name, self.keys["default"])
-        return value
-
-
-class Live(Declared):
-    """A policy's or an algorithm's number that can be put on a schedule. While recording, it reads as a tensor."""
-
-    def __init__(
-        self,
-        default: float,
+    @staticmethod
+    def required(
+        kind: type[U],
         help: str = "",
         *,
         min: float | None = None,
         max: float | None = None,
+        choices: Sequence[str] | None = None,
+    ) -> "Option[U]":
+        """An option that the config must give. `kind` is its type, such as `str` or `list[int]`."""
+        example: Any = [get_args(kind)[0]()] if get_origin(kind) is list else kind()
+        option = Option(example, help, min=min, max=max, choices=choices)
+        del option.keys["default"]
+        return option
+
+    def __get__(self, plugin: object, owner: type) -> T:
+        value: T = values.get(self.name, self.keys.get("default"))
+        if value is None:
+            raise Error(f"the option `{self.name}` has no default, so it must be given", self.name)
+        return value
+
+
+class Live(Declared):
+    """A policy's or an algorithm's number that can be put on a schedule. While recording, it reads as a tensor.
+
+    Its default may be a schedule too: pairs of a step and a value. The other arguments are those of an `Option`.
+    """
+
+    def __init__(
+        self,
+        default: float | Sequence[tuple[int, float]],
+        help: str = "",
+        *,
+        min: float | None = None,
+        max: float | None = None,
+        only_if: str | None = None,
         default_if: Mapping[str, float] | None = None,
+        name: str | None = None,
     ) -> None:
-        super().__init__(type="float", live=True, default=default, help=help, min=min, max=max, default_if=default_if)
+        limits = {"min": min, "max": max, "only_if": only_if, "default_if": default_if}
+        super().__init__(type="float", live=True, default=default, help=help, name=name, **limits)
 
     def __get__(self, plugin: object, owner: type) -> Tensor:
         return Tensor(variables.live_option(self.name))
@@ -104,6 +130,10 @@ class Plugin:
     version: ClassVar[str] = "0.1.0"
     abilities: ClassVar[Sequence[str]] = ()
     kind: ClassVar[str]
+
+    def current_value(self, option: str) -> float:
+        """The number that a `Live` option has now. A recorded program would keep it for good, so use the tensor there."""
+        return float(values[option])
 
     @classmethod
     def describe(cls, name: str) -> dict[str, object]:

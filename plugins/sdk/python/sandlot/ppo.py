@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from sandlot import (
-    Acting,
     ActorCritic,
+    ActorCriticOptions,
     Algorithm,
     Context,
     Data,
@@ -19,9 +19,10 @@ from sandlot import (
     Tensor,
     Variable,
 )
+from sandlot.normalizers import scale_reward, track_returns
 
 
-class Ppo(Algorithm):
+class Ppo(ActorCriticOptions, Algorithm):
     """Proximal policy optimisation."""
 
     abilities = ActorCritic.ABILITIES
@@ -33,18 +34,13 @@ class Ppo(Algorithm):
     sequence = Option(16, "The steps that gradients flow back through.", min=1, max=1024, only_if="recurrent")
     optimizer = Option("adam", "How gradients become steps.", choices=Optimizer.NAMES)
     lr = Live(3e-4, "The learning rate.", min=0)
-    gamma = Live(0.99, "The discount of future rewards.", min=0, max=1)
     gae_lambda = Live(0.95, "How far advantages trust later rewards (1) rather than later values (0).", min=0, max=1)
     clip = Live(0.2, "How far an action's probability ratio may move from 1 and still gain.", min=0)
     value_weight = Live(0.5, "The weight of the squared value error in the loss.", min=0)
     entropy_weight = Live(0.0, "The weight of the entropy bonus in the loss.", min=0, default_if={"board-games": 0.2})
     max_grad_norm = Option(0.5, "Longer gradients are scaled down to this norm; 0 for never.", min=0)
     target_kl = Option(0.0, "Ends an update at the first minibatch with a greater KL divergence; 0 for never.", min=0)
-    shared = Option(False, "Gives the policy network a value head, in place of a value network.")
     normalize_advantage = Option(True, "Brings each rollout's advantages to mean 0 and variance 1.")
-    normalize_obs = Option(False, "Standardises observations by running moments.", default_if={"boxes": True})
-    normalize_reward = Option(True, "Divides rewards by the running deviation of the discounted return.")
-    log_std = Option(0.0, "The first log deviation of continuous actions.", min=-20, max=5, only_if="continuous")
 
     def setup(self, context: Context) -> Data:
         self.model = ActorCritic(
@@ -76,11 +72,7 @@ class Ppo(Algorithm):
 
     def track_returns(self, returns: RunningMoments) -> Program:
         """Tracks the deviation of each episode's discounted return so far, by which rewards are divided."""
-        acting, batch = Acting(), Program.over_batch("track returns")
-        acting["earned"] = earned = self.gamma * acting.state("earned") + acting["last_reward"]
-        acting.carry("earned", earned)
-        returns.update(batch, self.gamma * batch["earned"] + batch["reward"])
-        return batch
+        return track_returns(returns, self.gamma)
 
     def evaluate(self) -> Program:
         """Computes the value of each observation and of the next, which at an episode's end is the final one."""
@@ -100,10 +92,7 @@ class Ppo(Algorithm):
 
     def advantage(self, batch: Program) -> Tensor:
         """How much better each action turned out than expected."""
-        reward = batch["reward"]
-        if self.returns:
-            # Without a floor on the scale, large and steady rewards would all be clipped to one value.
-            reward = self.returns.scale(reward, least=0.2 * abs(self.returns.mean.read()))
+        reward = scale_reward(batch["reward"], self.returns)
         advantage = self.gae(batch, "value", reward, self.gamma * (1 - batch["terminated"]))
         batch.report(explained_variance=1 - advantage.variance() / (batch["value"] + advantage).variance())
         return advantage

@@ -1,10 +1,19 @@
 """Programs: what to compute from experience, and where the results go."""
 
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 from .bindings import acting, optimizers, programs
 from .tensor import Operand, Tensor, handle, optional
 from .variable import Variable
+
+SETTINGS: dict[str, dict[str, Any]] = {
+    "adam": {"betas": (0.9, 0.999)},
+    "adamw": {"betas": (0.9, 0.999), "weight_decay": 0.01},
+    "rmsprop": {"decay": 0.99, "momentum": 0.0},
+    "sgd": {"momentum": 0.9},
+}
+"""Each optimiser's settings besides `epsilon`, with their defaults."""
 
 
 class Program:
@@ -33,6 +42,10 @@ class Program:
 
     def __setitem__(self, column: str, x: Operand) -> None:
         programs.write(self.handle, column, handle(x))
+
+    def read_parts(self, prefix: str, parts: Iterable[str]) -> list[Tensor]:
+        """The column `PREFIX.PART` of each part. The host's prefixes are `obs`, `next`, `action` and `mask`."""
+        return [self[f"{prefix}.{part}"] for part in parts]
 
     def assign(self, variable: Variable, x: Operand) -> None:
         """Gives a variable a new value, at the program's end."""
@@ -68,21 +81,41 @@ class Acting(Program):
 
 
 class Optimizer:
-    """Trains a set of parameters by one of `NAMES`, with the settings usual in RL. Several need names of their own."""
+    """Trains a set of parameters by one of `NAMES`, as PyTorch defines it. Several need names of their own.
+
+    The settings default to those usual in RL. One that the method does not have is refused.
+    """
 
     NAMES = ("adam", "adamw", "rmsprop", "sgd")
 
-    def __init__(self, method: str, parameters: Iterable[Variable], *, name: str = "", epsilon: float = 1e-5) -> None:
+    def __init__(
+        self,
+        method: str,
+        parameters: Iterable[Variable],
+        *,
+        name: str = "",
+        epsilon: float = 1e-5,
+        betas: tuple[float, float] | None = None,
+        weight_decay: float | None = None,
+        decay: float | None = None,
+        momentum: float | None = None,
+    ) -> None:
+        """`SETTINGS` has each method's settings, and their defaults. RMSprop's `decay` is PyTorch's `alpha`."""
+        if method not in SETTINGS:
+            raise ValueError(f"there is no optimiser `{method}`; there are {', '.join(self.NAMES)}")
+        given: dict[str, Any] = {"betas": betas, "weight_decay": weight_decay, "decay": decay, "momentum": momentum}
+        settings = SETTINGS[method] | {key: value for key, value in given.items() if value is not None}
+        if extra := settings.keys() - SETTINGS[method].keys():
+            others = " or ".join(f'"{other}"' for other in self.NAMES if min(extra) in SETTINGS[other])
+            raise ValueError(f'the optimiser "{method}" has no `{min(extra)}`; leave it out, or use {others}')
         own, name = [parameter.handle for parameter in parameters], name or method
-        match method:
-            case "adam" | "adamw":
-                self.handle = optimizers.adam(name, own, 0.9, 0.999, epsilon, 0.01 if method == "adamw" else 0.0)
-            case "rmsprop":
-                self.handle = optimizers.rmsprop(name, own, 0.99, epsilon, 0.0)
-            case "sgd":
-                self.handle = optimizers.sgd(name, own, 0.9)
-            case _:
-                raise ValueError(f"there is no optimiser `{method}`")
+        if method == "sgd":
+            self.handle = optimizers.sgd(name, own, float(settings["momentum"]))
+        elif method == "rmsprop":
+            self.handle = optimizers.rmsprop(name, own, float(settings["decay"]), epsilon, float(settings["momentum"]))
+        else:
+            first, second = map(float, settings["betas"])
+            self.handle = optimizers.adam(name, own, first, second, epsilon, float(settings.get("weight_decay", 0)))
 
     def minimize(
         self, program: Program, loss: Tensor, rate: Operand, max_norm: Operand | None = None, gate: Tensor | None = None

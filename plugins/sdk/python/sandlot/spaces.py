@@ -5,6 +5,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from .tasks import Goal, Task
+
+NO_BOUND = 1e12
+"""A bound this large is treated as no bound. Some environments write 1e20, or the greatest f32."""
+
 
 @dataclass
 class Space:
@@ -40,6 +45,8 @@ class Box(Space):
     low: float | Sequence[float] = -math.inf
     high: float | Sequence[float] = math.inf
     dtype: str = "f32"
+    features: Sequence[str] = field(default=(), kw_only=True, compare=False, repr=False)
+    """In an observation: a name for each entry of the last axis."""
 
     def __post_init__(self) -> None:
         if not all(isinstance(size, int) and size > 0 for size in as_list(self.shape)):
@@ -54,6 +61,16 @@ class Box(Space):
         """Whether it is [height, width, channels], and large enough for convolutions: 4x4 or more."""
         return len(self.dims) == 3 and min(self.dims[:2]) >= 4
 
+    @property
+    def is_bounded(self) -> bool:
+        """Whether each number has two bounds."""
+        return all(is_range(low, high) for low, high in self.bounds())
+
+    @property
+    def candidates(self) -> int | None:
+        """If it is a set of candidates, which are rows of named features: how many there can be at most."""
+        return self.dims[0] if self.features and len(self.dims) == 2 else None
+
     def bounds(self) -> list[tuple[float, float]]:
         """The lower and the upper bound of each number in the box."""
         low, high = (own * (self.width // len(own)) for own in map(as_list, (self.low, self.high)))
@@ -62,6 +79,16 @@ class Box(Space):
     def to_json(self) -> dict[str, object]:
         low, high = ([x if math.isfinite(x) else None for x in as_list(own)] for own in (self.low, self.high))
         return {"type": "box", "dtype": self.dtype, "shape": self.dims, "low": low, "high": high}
+
+
+class Candidates(Box):
+    """A set of up to `most` candidates, each with the named features. The action picks one's position, or `most` to stop.
+
+    Observe it as a list with the features of each candidate on offer. The SDK pads that list, and masks the action.
+    """
+
+    def __init__(self, most: int, features: Sequence[str]) -> None:
+        super().__init__([most, len(features)], features=list(features))
 
 
 @dataclass
@@ -121,9 +148,14 @@ def as_list(bound: float | Sequence[float]) -> list[float]:
     return list(bound) if isinstance(bound, Sequence) else [bound]
 
 
+def is_range(low: float, high: float) -> bool:
+    return low > -NO_BOUND and high < NO_BOUND
+
+
 def parts_to_json(parts: Parts) -> list[dict[str, object]]:
     return [
         {"name": name, "space": space.to_json(), "masked": space.masked, "critic_only": space.critic_only}
+        | ({"features": list(space.features)} if isinstance(space, Box) and space.features else {})
         for name, space in parts.items()
     ]
 
@@ -144,6 +176,8 @@ def parts_from_json(parts: list[dict[str, Any]]) -> Parts:
     spaces = {part["name"]: read(part["space"]) for part in parts}
     for part, space in zip(parts, spaces.values(), strict=True):
         space.masked, space.critic_only = part.get("masked", False), part.get("critic_only", False)
+        if isinstance(space, Box):
+            space.features = part.get("features", ())
     return spaces
 
 
@@ -151,29 +185,63 @@ BOUNDS = (("low", -math.inf), ("high", math.inf))
 
 
 class Spec:
-    """An environment's spaces: one each, or several by name. Episodes are truncated after `time_limit` steps."""
+    """An environment's spaces: one each, or several by name. Episodes are truncated after `time_limit` steps.
+
+    An observation that has `Candidates` needs no `action`. With `tasks`, `goal` says which way a score is better.
+    """
 
     def __init__(
         self,
         observation: Space | Mapping[str, Space],
-        action: Space | Mapping[str, Space],
+        action: Space | Mapping[str, Space] | None = None,
         *,
         time_limit: int | None = None,
         metrics: Sequence[str] = (),
         max_slots: int | None = None,
+        tasks: Sequence[Task] = (),
+        goal: Goal = "max",
     ) -> None:
+        only = "candidates" if isinstance(observation, Candidates) else "obs"
+        self.observation: Parts = {only: observation} if isinstance(observation, Space) else dict(observation)
+        offers = [name for name, space in self.observation.items() if isinstance(space, Candidates)]
+        if len(offers) != (action is None):
+            raise ValueError("a spec needs either an `action`, or one part of the observation that is `Candidates`")
+        self.offer = offers[0] if offers else None
+        """The name of the part that is `Candidates`, if there is one."""
+        if action is None:
+            action = Discrete(self.observation[offers[0]].dims[0] + 1, masked=True)
+        self.action: Parts = {"action": action} if isinstance(action, Space) else dict(action)
         self.named = (not isinstance(observation, Space), not isinstance(action, Space))
         """Whether the observation, and whether the action, is a dict of parts."""
-        self.observation: Parts = {"obs": observation} if isinstance(observation, Space) else dict(observation)
-        self.action: Parts = {"action": action} if isinstance(action, Space) else dict(action)
         self.time_limit, self.metrics, self.max_slots = time_limit, list(metrics), max_slots
+        self.tasks, self.goal = list(tasks), goal
+        if not all(isinstance(task, Task) for task in self.tasks):
+            raise TypeError('each of a spec\'s `tasks` must be a Task, such as Task("level-1", "train", baseline=10)')
+
+    @staticmethod
+    def from_json(document: dict[str, Any]) -> "Spec":
+        return Spec(
+            parts_from_json(document["observation"]),
+            parts_from_json(document["action"]),
+            time_limit=document.get("time_limit"),
+            metrics=document.get("metrics") or (),
+            max_slots=document.get("max_slots"),
+            tasks=[
+                Task(own["id"], own.get("split", "train"), own.get("baseline")) for own in document.get("tasks") or ()
+            ],
+            goal=document.get("goal") or "max",
+        )
 
     def visible(self) -> Parts:
         """The parts of the observation that the policy may see, which are those that are not `critic_only`."""
         return {name: space for name, space in self.observation.items() if not space.critic_only}
 
+    def masked(self) -> Parts:
+        """The parts of the action that have masks."""
+        return {name: space for name, space in self.action.items() if space.masked}
+
     def to_json(self) -> dict[str, object]:
-        return {
+        document: dict[str, object] = {
             "format": 1,
             "observation": parts_to_json(self.observation),
             "action": parts_to_json(self.action),
@@ -181,3 +249,22 @@ class Spec:
             "metrics": self.metrics,
             "max_slots": self.max_slots,
         }
+        if self.tasks or self.goal != "max":
+            document |= {"tasks": [task._asdict() for task in self.tasks], "goal": self.goal}
+        return document
+
+
+def is_allowed(space: Space, numbers: Sequence[Any], mask: Sequence[int] | None) -> bool:
+    """Whether an action's numbers lie within their space, and pass its mask."""
+    if isinstance(space, Box):
+        return all(
+            low - 1e-6 * abs(low) <= x <= high + 1e-6 * abs(high)
+            for x, (low, high) in zip(numbers, space.bounds(), strict=True)
+        )
+    if isinstance(space, Discrete | MultiDiscrete):
+        sizes = [space.n] if isinstance(space, Discrete) else space.sizes
+        return all(
+            0 <= x < size and (mask is None or mask[sum(sizes[:index]) + x])
+            for index, (x, size) in enumerate(zip(numbers, sizes, strict=True))
+        )
+    return all(x == 0 or (x == 1 and (mask is None or mask[index])) for index, x in enumerate(numbers))

@@ -17,6 +17,11 @@ class Init:
     normal = bindings.Init_Normal
     orthogonal = bindings.Init_Orthogonal
 
+    @staticmethod
+    def copy_of(variable: "Variable") -> bindings.Init:
+        """Another variable's first value."""
+        return bindings.Init_CopyOf(variable.handle)
+
 
 First = bindings.Init | float
 

@@ -5,6 +5,8 @@ from random import Random
 from typing import Any
 
 from .options import Plugin
+from .slots import flatten
+from .spaces import is_allowed
 from .wrapper_columns import Batch, Column, Endings, GroupColumns
 from .wrapper_spec import WrapperSpec
 
@@ -108,6 +110,13 @@ class SlotAgent(Ending):
     def action(self) -> PartValues:
         """In `act`: what the agent chose, which can be set. In `observe`: what the environment was given."""
         return PartValues(self._columns.chosen if self._batch.call == "act" else self._columns.taken, self._row)
+
+    def allows(self, action: Mapping[str, Any]) -> bool:
+        """Whether the environment's masks allow an action, such as a copy that `dict(agent.action)` made earlier."""
+        return all(
+            is_allowed(space, list(flatten(action[part])), self._columns.masks[part].get_incoming(self._row))
+            for part, space in self._columns.masked.items()
+        )
 
     @property
     def reward(self) -> float:

@@ -49,6 +49,10 @@ class Column:
         """A row as the wrapper has last set it, or else as it came."""
         if self.outgoing and row in self.set_rows:
             return self.outgoing.read(self.changed, row)
+        return self.get_incoming(row)
+
+    def get_incoming(self, row: int) -> Any:
+        """A row as it came."""
         if not self.incoming:
             raise KeyError(f"`{self.name}` cannot be read before it is set: it is the wrapper that makes it")
         return self.incoming.read(self.fetch(), row)
@@ -92,7 +96,7 @@ class GroupColumns:
     def __init__(self, inner: GroupSpaces, outer: GroupSpaces, slots: int) -> None:
         prefix, rows = "" if inner.name is None else f"{inner.name}/", slots * inner.agents
         before, after = ({name: own for name, own in side.action.items() if own.masked} for side in (inner, outer))
-        self.agents = inner.agents
+        self.agents, self.masked = inner.agents, before
         self.observations = part_columns(prefix + "obs", rows, inner.observation, outer.observation)
         self.masks = part_columns(prefix + "mask", rows, before, after, is_mask=True)
         self.chosen = part_columns(prefix + "action", rows, outer.action, inner.action)

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from .spaces import Parts, parts_from_json, parts_to_json
+from .spaces import Box, Parts, parts_from_json, parts_to_json
 
 
 class GroupSpaces:
@@ -35,6 +35,12 @@ class WrapperSpec:
 
 
 def write_parts(parts: Parts, old_entries: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """A part that is as it was keeps the keys that the SDK does not know, such as `features` and `source`."""
+    """A part that is as it was keeps the keys that the SDK does not know, such as `source`.
+
+    A box that has been resized loses the names of its features, since they no longer fit.
+    """
+    for space in parts.values():
+        if isinstance(space, Box) and [len(space.features)] != space.dims[-1:]:
+            space.features = ()
     old = parts_to_json(parts_from_json(old_entries))
     return [old_entries[old.index(entry)] if entry in old else entry for entry in parts_to_json(parts)]

@@ -1,4 +1,4 @@
-//! A stochastic policy and a value function over any spaces, for the algorithms that learn both.
+//! A stochastic policy and value functions over any spaces, for the algorithms that learn both.
 
 use crate::actions::{ActionDistribution, ActionModel};
 use crate::algorithm::Learner;
@@ -44,8 +44,9 @@ pub struct StochasticPolicy {
 pub struct ActorCritic {
     /// The policy that acts and learns.
     pub policy: StochasticPolicy,
-    /// The value network, whose last head is the value. It is absent if the policy network has that head.
+    /// The value network, whose last heads are the values. It is absent if the policy network has those heads.
     critic: Option<StatefulNetwork>,
+    value_heads: usize,
     observation: ObservationNormalizer,
     gamma: Live,
     returns: Option<(Program, RunningMoments)>,
@@ -64,12 +65,21 @@ impl ActorCritic {
 
     /// Builds the networks, and records the acting program, which stores each action's `log_prob`.
     pub fn new(options: &ActorCriticOptions, spec: &Spec) -> Result<Self> {
-        let (actions, value) = (ActionModel::new(&spec.action, options.log_std)?, Head::new("value", 1, 1.0));
-        let heads = actions.heads().into_iter().chain(options.shared.then(|| value.clone())).collect();
+        Self::with_value_heads(options, spec, &["value"])
+    }
+
+    /// Like [`ActorCritic::new`], with a value head of each name, such as one for each kind of reward.
+    pub fn with_value_heads(options: &ActorCriticOptions, spec: &Spec, names: &[&str]) -> Result<Self> {
+        if names.is_empty() {
+            return Err(Error::new("an `ActorCritic` needs at least one value head"));
+        }
+        let actions = ActionModel::new(&spec.action, options.log_std)?;
+        let values = Vec::from_iter(names.iter().map(|name| Head::new(name, 1, 1.0)));
+        let heads = [actions.heads(), if options.shared { values.clone() } else { Vec::new() }].concat();
         let observation = ObservationNormalizer::new(&spec.observation, options.normalize_obs);
         let network = StatefulNetwork::new("policy", &Request::new(observation.parts(false), heads));
-        let critic = (!options.shared)
-            .then(|| StatefulNetwork::new("value", &Request::new(observation.parts(true), vec![value])));
+        let critic =
+            (!options.shared).then(|| StatefulNetwork::new("value", &Request::new(observation.parts(true), values)));
         if spec.observation.iter().any(|part| part.critic_only)
             && critic.as_ref().is_none_or(StatefulNetwork::is_recurrent)
         {
@@ -81,6 +91,7 @@ impl ActorCritic {
         let mut model = Self {
             policy: StochasticPolicy { network, actions },
             critic,
+            value_heads: names.len(),
             observation,
             gamma: options.gamma.clone(),
             returns: options.normalize_reward.then(|| track_returns(options.gamma.tensor())),
@@ -123,13 +134,24 @@ impl ActorCritic {
 
     /// Returns the value of each observation, and a function that gives the value of the next observation. At an
     /// episode's end that is the final observation, not the first of the next episode.
+    ///
+    /// Of several value heads, it reads the first.
     #[track_caller]
     pub fn values(&self, program: Program) -> (Tensor, impl FnOnce() -> Tensor) {
+        let (values, next_values) = self.all_values(program);
+        (values[0], move || next_values()[0])
+    }
+
+    /// Like [`ActorCritic::values`], for each head of [`ActorCritic::with_value_heads`] in order.
+    #[track_caller]
+    pub fn all_values(&self, program: Program) -> (Vec<Tensor>, impl FnOnce() -> Vec<Tensor>) {
         let critic = self.critic.as_ref().unwrap_or(&self.policy.network);
-        let value = |heads: &[Tensor]| heads[heads.len() - 1].reshape(&[]);
+        let count = self.value_heads;
+        let values =
+            move |heads: &[Tensor]| Vec::from_iter(heads[heads.len() - count..].iter().map(|x| x.reshape(&[])));
         let applied = critic.apply(program, &self.observation.read(program, "obs", true));
-        (value(&applied.outputs), move || {
-            value(&critic.apply_after(&applied, &self.observation.read(program, "next", true)))
+        (values(&applied.outputs), move || {
+            values(&critic.apply_after(&applied, &self.observation.read(program, "next", true)))
         })
     }
 

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::spec::{Element, Part, Space};
+use crate::spec::{Element, Part};
 use crate::wrapper_columns::{Batch, Call, GroupColumns, PartColumns};
 
 /// One agent of a [`Slot`](crate::Slot).
@@ -98,7 +98,7 @@ impl<'a> Agent<'a> {
     /// Whether the environment's masks allow an action.
     pub fn allows(self, action: &WholeAction) -> bool {
         let mut parts = self.columns.inner_action.iter().zip(&action.0);
-        parts.all(|(part, bytes)| self.mask(&part.name).is_none_or(|mask| allows(&part.space, mask, bytes)))
+        parts.all(|(part, bytes)| self.mask(&part.name).is_none_or(|mask| part.space.allows(mask, bytes)))
     }
 
     /// In `observe`: the agent's reward, as the wrapper has last set it, or else as it came.
@@ -136,22 +136,5 @@ impl<'a> Agent<'a> {
 
     fn actions(self) -> &'a PartColumns {
         if self.batch.call == Call::Act { &self.columns.chosen } else { &self.columns.taken }
-    }
-}
-
-/// Whether a mask allows one part of an action, given as the bytes of its `i32` values.
-fn allows(space: &Space, mask: &[u8], bytes: &[u8]) -> bool {
-    let mut values = bytes.as_chunks().0.iter().map(|&value| u32::from_le_bytes(value) as usize);
-    match space {
-        Space::MultiBinary { .. } => values.zip(mask).all(|(switch, &allowed)| switch == 0 || allowed != 0),
-        Space::MultiDiscrete { sizes } => {
-            let mut start = 0;
-            values.zip(sizes).all(|(choice, &size)| {
-                let allowed = mask[start + choice] != 0;
-                start += size as usize;
-                allowed
-            })
-        }
-        _ => values.all(|choice| mask[choice] != 0),
     }
 }

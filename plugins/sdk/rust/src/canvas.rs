@@ -30,6 +30,18 @@ impl Canvas {
         Self { size: [width, height], pixels: vec![Self::PAPER; (width * height) as usize], corner: [left, top], scale }
     }
 
+    /// The picture's width and height, in pixels.
+    pub fn size(&self) -> [u32; 2] {
+        self.size
+    }
+
+    /// The colour of a pixel. Rows count from the top.
+    #[track_caller]
+    pub fn pixel(&self, column: u32, row: u32) -> Colour {
+        assert!(column < self.size[0] && row < self.size[1], "the picture has only {:?} pixels", self.size);
+        self.pixels[(row * self.size[0] + column) as usize]
+    }
+
     /// Fills the rectangle between two corners.
     pub fn rectangle(&mut self, from: [f64; 2], to: [f64; 2], colour: Colour) {
         self.fill(from, to, 0.0, colour, |_| true);

@@ -75,7 +75,7 @@ impl Start {
 }
 
 /// What a step leads to.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, PartialEq)]
 #[non_exhaustive]
 pub struct Step {
     /// The reward.

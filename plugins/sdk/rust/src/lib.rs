@@ -5,6 +5,7 @@
 //! The plugin takes its name, version and summary from its Cargo package.
 //!
 //! Policies and algorithms compute nothing themselves. Their [`Tensor`]s record a graph, which the host runs.
+//! Environments and games also run natively, for unit tests: see the module `testing`.
 
 mod actions;
 mod actor_critic;
@@ -40,6 +41,8 @@ mod statistics;
 mod tables;
 mod tasks;
 mod tensor;
+#[cfg(not(target_family = "wasm"))]
+pub mod testing;
 mod variable;
 mod vtrace;
 mod watch;

@@ -124,7 +124,16 @@ plain_types! {
     Vec<f64> => { "type": "floats" },
 }
 
-thread_local!(static LIVE: RefCell<BTreeMap<String, Rc<Cell<f64>>>> = RefCell::default());
+/// The current value of each live option, by its name.
+pub(crate) type LiveValues = BTreeMap<String, Rc<Cell<f64>>>;
+
+thread_local!(static LIVE: RefCell<LiveValues> = RefCell::default());
+
+/// Takes away the values of the live options that have been read so far.
+#[cfg(not(target_family = "wasm"))]
+pub(crate) fn take_live_values() -> LiveValues {
+    LIVE.take()
+}
 
 /// A number that the user may put on a schedule, so that it changes during a run.
 #[derive(Debug, Clone)]

@@ -145,6 +145,23 @@ impl Space {
         pairs.map(|(low, high)| (low.unwrap_or(f64::NEG_INFINITY), high.unwrap_or(f64::INFINITY))).collect()
     }
 
+    /// Whether a mask allows an action in this space, given as the bytes of its `i32` values.
+    pub(crate) fn allows(&self, mask: &[u8], bytes: &[u8]) -> bool {
+        let mut values = bytes.as_chunks().0.iter().map(|&value| u32::from_le_bytes(value) as usize);
+        match self {
+            Self::MultiBinary { .. } => values.zip(mask).all(|(switch, &allowed)| switch == 0 || allowed != 0),
+            Self::MultiDiscrete { sizes } => {
+                let mut start = 0;
+                values.zip(sizes).all(|(choice, &size)| {
+                    let allowed = mask[start + choice] != 0;
+                    start += size as usize;
+                    allowed
+                })
+            }
+            _ => values.all(|choice| mask[choice] != 0),
+        }
+    }
+
     pub(crate) fn row_bytes(&self) -> usize {
         self.width() as usize * if self.dtype() == Dtype::U8 { 1 } else { 4 }
     }

@@ -19,6 +19,19 @@ pub(crate) struct Side {
     turn_name: String,
 }
 
+impl Side {
+    /// A side for each group, with rows for this many slots.
+    pub fn of_groups(groups: &[Group], slots: usize) -> Vec<Self> {
+        let mut agents = 0;
+        let side = |Group { name, teams, observation, action }: &Group| {
+            agents += teams.len();
+            let rows = Rows::new(&format!("{name}/"), observation, action, slots * teams.len());
+            Self { agents: agents - teams.len()..agents, rows, turn_name: format!("{name}/turn") }
+        };
+        groups.iter().map(side).collect()
+    }
+}
+
 /// One episode of a game. `out` says, for each agent, whether its own episode has ended.
 #[derive(Serialize, Deserialize)]
 pub struct Table<G> {
@@ -66,17 +79,13 @@ impl<G: Game> Batched for Tables<G> {
     }
 
     fn open(options: G::Options, count: usize) -> Result<Self> {
-        let (spec, mut agents) = (G::spec(&options)?, 0);
-        let side = |Group { name, teams, observation, action }: &Group| {
-            agents += teams.len();
-            let rows = Rows::new(&format!("{name}/"), observation, action, count * teams.len());
-            Side { agents: agents - teams.len()..agents, rows, turn_name: format!("{name}/turn") }
-        };
+        let spec = G::spec(&options)?;
+        let agents = spec.groups.iter().map(|group| group.teams.len()).sum();
         Ok(Self {
             options,
             time_limit: spec.time_limit.unwrap_or(u32::MAX),
             episodes: Episodes::new(count),
-            sides: spec.groups.iter().map(side).collect(),
+            sides: Side::of_groups(&spec.groups, count),
             metrics: Columns::new("metric", spec.metrics.iter()),
             steps: vec![Step::reward(0.0); agents],
         })

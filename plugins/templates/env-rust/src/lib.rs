@@ -39,3 +39,29 @@ impl Environment for Walk {
 }
 
 environment!(Walk, saves_state);
+
+#[cfg(test)]
+mod tests {
+    use sandlot_sdk::testing::{Harness, json};
+
+    use super::*;
+
+    #[test]
+    fn a_walk_starts_within_reach() -> Result<()> {
+        let mut walk = Harness::<Walk>::new(json!({ "reach": 3 }))?;
+        for seed in 0..100 {
+            walk.reset(seed);
+            assert!((1.0..=3.0).contains(&walk.observation::<f32>("obs")[0].abs()));
+        }
+        Ok(())
+    }
+
+    #[test]
+    fn a_walk_ends_at_home() -> Result<()> {
+        let mut walk = Harness::<Walk>::new(json!({}))?;
+        walk.episode.position = 2;
+        assert_eq!(walk.step(0), Step::reward(-1.0));
+        assert_eq!(walk.step(0), Step::reward(-1.0).terminated(true));
+        Ok(())
+    }
+}
