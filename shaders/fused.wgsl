@@ -3,7 +3,7 @@
 
 // The row of the table that a step of one of the minibatch's sequences comes from.
 fn table_row(step: u32, sequence: u32) -> u32 {
-    var unit = minibatch.first_unit + sequence;
+    var unit = minibatch.first_unit + minibatch.shard + sequence;
     if minibatch.shuffled != 0u {
         unit = shuffle(unit);
     }

@@ -9,6 +9,7 @@ struct Minibatch {
     order: vec2<u32>,
     shuffled: u32,
     first_unit: u32,
+    shard: u32,
     units: u32,
     first_row: u32,
 }
@@ -76,6 +77,69 @@ fn bounded_tanh(x: f32) -> f32 {
 fn softplus(x: f32) -> f32 {
     let small = exp(-abs(x));
     return greater(x, 0.0) + select(log(1.0 + small), small * (1.0 - 0.5 * small), small < 1e-3);
+}
+
+// The angle of the point (x, y), as the host's `cpu/math.rs` computes it. WGSL's own is coarse, and undefined on the axes.
+fn angle_of(y: f32, x: f32) -> f32 {
+    let rise = abs(y);
+    let run = abs(x);
+    let slope = select(min(rise, run) / max(rise, run), f32(is_true(run)), bitcast<u32>(rise) == bitcast<u32>(run));
+    let is_far = slope > 0.41421357;
+    let t = select(slope, (slope - 1.0) / (slope + 1.0), is_far);
+    let s = t * t;
+    let tail = 1.0 / 9.0 - s * (1.0 / 11.0 - s * (1.0 / 13.0 - s / 15.0));
+    var angle = t * (1.0 - s * (1.0 / 3.0 - s * (0.2 - s * (1.0 / 7.0 - s * tail)))) + select(0.0, 0.78539816, is_far);
+    angle = select(angle, 1.57079633 - angle, rise > run);
+    angle = select(angle, 3.14159265 - angle, bitcast<i32>(x) < 0);
+    let signed = bitcast<u32>(angle) | (bitcast<u32>(y) & 0x80000000u);
+    return bitcast<f32>(select(signed, NAN_BITS, is_nan(x) | is_nan(y)));
+}
+
+// The functions from here to `rank_of` must match those in the player's `exact.rs`, which explains them.
+const NAN_BITS = 0x7fc00000u;
+
+fn is_integer(x: f32) -> bool {
+    return is_finite(x) & (x == floor(x)) & (x >= -16777216.0) & (x < 16777216.0);
+}
+
+// The result of a bit function of `a` and `b`, or NaN unless both are integers within the limit.
+fn of_integers(result: i32, a: f32, b: f32) -> f32 {
+    return bitcast<f32>(select(NAN_BITS, bitcast<u32>(f32(result)), is_integer(a) & is_integer(b)));
+}
+
+// The result of a shift by `b`, which must not be negative.
+fn of_shift(result: i32, a: f32, b: f32) -> f32 {
+    return of_integers(result, a, select(b, 0.5, b < 0.0));
+}
+
+// The quotient rounded down, and the remainder. A shader's division is inexact, so integers are divided as such, and a
+// quotient of other numbers is corrected if the remainder shows it to be off by one.
+fn divide_down(a: f32, b: f32) -> vec2<f32> {
+    if is_finite(a) & is_finite(b) & is_true(b) & (a == floor(a)) & (b == floor(b)) & (max(abs(a), abs(b)) < 2e9) {
+        let size = i32(u32(abs(a)) / u32(abs(b)));
+        let towards_zero = select(size, -size, (a < 0.0) != (b < 0.0));
+        let quotient = towards_zero - i32((towards_zero * i32(b) != i32(a)) & ((a < 0.0) != (b < 0.0)));
+        return vec2(f32(quotient), f32(i32(a) - quotient * i32(b)));
+    }
+    let quotient = floor(a / b);
+    let rest = fma(-b, quotient, a);
+    let is_number = is_finite(quotient) & is_finite(b);
+    // The sign of a quotient is sure, so one of −1 is never too low.
+    let is_low = (rest * sign(b) >= abs(b)) & (quotient != -1.0);
+    let error = select(0.0, f32(is_low) - f32(rest * sign(b) < 0.0), is_number & (abs(quotient) < 8e6));
+    return vec2(quotient + error, bitcast<f32>(select(NAN_BITS, bitcast<u32>(rest - error * b), is_number)));
+}
+
+// The place that an index picks on an axis of `len`, or `len` if the index is bad.
+fn place_of(bits: u32, len: u32) -> u32 {
+    let index = bitcast<f32>(bits);
+    return select(len, u32(index), is_finite(index) & (index == floor(index)) & (index >= 0.0) & (index < f32(len)));
+}
+
+// A key that is the lower the greater the value is, and lowest for NaN.
+fn rank_of(given: u32) -> u32 {
+    let bits = select(given, 0u, given == 0x80000000u);
+    return select(select(0x7fffffffu - bits, bits, bits >= 0x80000000u), 0u, (bits & 0x7fffffffu) > 0x7f800000u);
 }
 
 // The bits that an integer column stores for `x`. NaN becomes the least `i32`, as it does on the CPU.

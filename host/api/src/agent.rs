@@ -52,7 +52,7 @@ impl Agent {
         checkpoint.progress.live = config.live_values(&job, &checkpoint.progress).into();
         let recordings =
             (0..job.trainees.len()).map(|trainee| Ok(job.record(trainee)?.1)).collect::<Result<Vec<_>>>()?;
-        let mut states = Vec::from_iter(recordings.iter().map(|own| job.initial_state(own)));
+        let mut states = Vec::from_iter(recordings.iter().map(|own| job.state_without_weights(own)));
         checkpoint.load_variables(&recordings, &mut states)?;
         let moment = checkpoint.progress.moment();
         for (recording, state) in recordings.iter().zip(&mut states) {

@@ -94,12 +94,14 @@ struct Attempt {
 }
 
 impl Attempt {
-    fn new(job: &Job, listener: Option<&Listener>) -> Result<Self> {
+    /// If `loads_weights`, the caller must go on to give the trainer those of a checkpoint.
+    fn new(job: &Job, listener: Option<&Listener>, loads_weights: bool) -> Result<Self> {
         let mut hardware = device::open(&job.settings.run, listener.map_or(0, |listener| listener.local_rank))?;
         let hub = listener.map(|listener| listener.bind(job, &hardware.name)).transpose()?;
         hardware.remote = hub.as_ref().map(|(hub, _)| hub.clone() as _);
         let actors = hardware.actors.as_ref().map(|gpu| format!("; actors on {}", gpu.info.name)).unwrap_or_default();
-        let mut trainer = Trainer::new(job.clone(), &hardware)?;
+        let open = if loads_weights { Trainer::without_weights } else { Trainer::new };
+        let mut trainer = open(job.clone(), &hardware)?;
         trainer.record_settings(Resolved(job, Spelling::Stored).settings());
         let held = hardware.learner.iter().chain(&hardware.actors).map(|gpu| gpu.budget.used().div_ceil(1 << 20)).max();
         let held = held.map(|size| format!("; {size} MiB of GPU memory")).unwrap_or_default();
@@ -164,7 +166,8 @@ impl Session {
         let job = config.job(registry)?;
         run.out.map(RunFolder::check_free).transpose()?;
 
-        let mut attempt = Attempt::new(&job, options.listener.as_ref()).map_err(|error| config.locate(error))?;
+        let mut attempt =
+            Attempt::new(&job, options.listener.as_ref(), earlier.is_some()).map_err(|error| config.locate(error))?;
         if let Some(earlier) = earlier {
             earlier.apply(&job, &mut attempt.trainer, registry).map_err(at_flag)?;
         }
@@ -197,7 +200,7 @@ impl Session {
             return Ok(Self { loaded: checkpoint.progress, ..session });
         }
 
-        let mut attempt = Attempt::new(&job, options.listener.as_ref()).map_err(|error| config.locate(error))?;
+        let mut attempt = Attempt::new(&job, options.listener.as_ref(), true).map_err(|error| config.locate(error))?;
         if lost_best {
             info!("evaluations are now scored otherwise, so the search for the best checkpoint starts again");
         }
@@ -289,7 +292,7 @@ impl Session {
         warn!("going back to the last checkpoint, and waiting for a new learner");
         // The old attempt must free its port and its devices first.
         self.attempt = None;
-        let mut attempt = Attempt::new(&self.job, self.options.listener.as_ref())?;
+        let mut attempt = Attempt::new(&self.job, self.options.listener.as_ref(), true)?;
         attempt.restore(&Checkpoints::of(self.folder.path()).load(Which::Last)?)?;
         (self.attempt, self.next) = (Some(attempt), Next::Restart);
         Ok(())

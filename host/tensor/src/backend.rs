@@ -33,6 +33,8 @@ pub(crate) struct Minibatch {
     pub order: Option<Key>,
     /// The position of this minibatch's first unit in the order of the pass.
     pub first_unit: u32,
+    /// The position in the minibatch of the first unit of this device's shard.
+    pub shard: u32,
     /// The number of units in the whole table.
     pub units: u32,
     /// The pass's [`Pass::first_row`].

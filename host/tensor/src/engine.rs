@@ -249,8 +249,14 @@ impl Engine {
         self.announce(Command::Run(program, pass))?;
         let (noise, order) = (pass.key.at(0), pass.shuffle.then(|| pass.key.at(1)));
         for first in (0..units).step_by(size) {
-            let minibatch =
-                Minibatch { noise, order, first_unit: first as u32, units: units as u32, first_row: pass.first_row };
+            let minibatch = Minibatch {
+                noise,
+                order,
+                first_unit: first as u32,
+                shard: 0,
+                units: units as u32,
+                first_row: pass.first_row,
+            };
             self.backend.run(if first + size <= units { full } else { rest }, minibatch, &mut self.table)?;
         }
         let checked = self.check_numerics(full);

@@ -10,7 +10,7 @@
 //! Batched values are stored feature by feature, with the rows side by side, so that every operation vectorises across
 //! the batch however narrow it is.
 //!
-//! Each module imports only those before it in this order: `error`, `random`, `shape`, `table`, `op`, `graph`,
+//! Each module imports only those before it in this order: `error`, `exact`, `random`, `shape`, `table`, `op`, `graph`,
 //! `compile`, `portable`, `staged`, `backend`, `parallel`, `cpu`, `gpu`, `engine`.
 
 mod backend;
@@ -18,6 +18,8 @@ mod compile;
 mod cpu;
 mod engine;
 mod error;
+#[path = "../../../plugins/player/src/exact.rs"]
+mod exact;
 mod gpu;
 mod graph;
 mod op;
@@ -34,10 +36,10 @@ pub use engine::{Device, Engine, Workload, merge_ranges};
 pub use error::{Error, Result};
 pub use gpu::{AdapterInfo, Budget, Gpu, GpuCounts, GpuLimits, Tiles, Variants, adapters};
 pub use graph::{
-    Distribution, FAULT_STREAK, Graph, GraphLimits, Health, Init, Method, Metric, Optimizer, Printer, Program, Role,
-    ScanBody, Step, Tensor, Variable, VariableInfo, View,
+    Distribution, FAULT_STREAK, Graph, GraphLimits, Health, Init, LoopBody, Method, Metric, Optimizer, Padding,
+    Printer, Program, Role, ScanBody, Step, Tensor, Variable, VariableInfo, View,
 };
-pub use op::{Binary, Fold, Unary};
+pub use op::{Binary, Fold, Unary, Update};
 pub use parallel::{Collective, Command};
 pub use shape::{Lead, Shape};
 pub use staged::Staged;

@@ -46,8 +46,8 @@ struct Sharding {
     sequences: usize,
     /// The sequences that this process takes, and divides among its devices.
     own: Range<usize>,
-    /// For each phase: whether it is batched, and the totals that it computes.
-    phases: Vec<(bool, Vec<Total>)>,
+    /// The totals that each phase computes.
+    phases: Vec<Vec<Total>>,
     /// The columns that the program writes.
     writes: Vec<Column>,
 }
@@ -87,7 +87,7 @@ impl DataParallel {
         };
         let sharding = |(&(program, _), plan): (&(Program, Setting), &Plan)| {
             let totals = |steps: &[Step]| steps.iter().filter_map(|step| total(plan, step)).collect();
-            let phases = plan.phases.iter().map(|phase| (phase.batched, totals(&phase.steps))).collect();
+            let phases = plan.phases.iter().map(|phase| totals(&phase.steps)).collect();
             let writes = graph.writes(program)?.chain(graph.effects(program)?.shows.columns()).collect();
             let sequences = plan.size.batch;
             Ok(Sharding { sequences, own: shard(&(0..sequences), place), phases, writes })
@@ -103,7 +103,7 @@ impl DataParallel {
     /// Combines a phase's totals over all shards, in a fixed order, and gives the result to every device.
     fn all_reduce(&mut self, plan: usize, phase: usize) -> Result<()> {
         let (Sharding { sequences, own, phases, .. }, merged) = (&self.plans[plan], &mut self.merged);
-        let totals = &phases[phase].1;
+        let totals = &phases[phase];
         let folds = || totals.iter().flat_map(|total| std::iter::repeat_n(total.fold, total.width));
         let add = |sum: &mut u32, word: u32, fold: Fold| {
             *sum = fold.binary().apply(f32::from_bits(*sum), f32::from_bits(word)).to_bits()
@@ -170,16 +170,10 @@ impl Backend for DataParallel {
         for phase in 0..=phases {
             let (own, found) = (&self.plans[plan].own, self.plans[plan].phases.get(phase));
             for (index, member) in self.members.iter_mut().enumerate() {
-                // An unbatched phase must draw the same random numbers on every device, so it gets no offset.
-                let first = if let Some((true, _)) = found { shard(own, (index, count)).start } else { 0 };
-                member.run_phase(
-                    plan,
-                    phase,
-                    Minibatch { first_unit: minibatch.first_unit + first as u32, ..minibatch },
-                    table,
-                )?;
+                let shard = shard(own, (index, count)).start as u32;
+                member.run_phase(plan, phase, Minibatch { shard, ..minibatch }, table)?;
             }
-            if found.is_some_and(|(_, totals)| !totals.is_empty()) {
+            if found.is_some_and(|totals| !totals.is_empty()) {
                 self.all_reduce(plan, phase)?;
             }
         }

@@ -84,6 +84,15 @@ impl Job {
 
     /// The state that a trainee starts from.
     pub fn initial_state(&self, recording: &Recording) -> Vec<f32> {
-        recording.graph.initial_state(self.key(&format!("{}weights", recording.prefix)))
+        recording.graph.initial_state(self.weights_key(recording))
+    }
+
+    /// [`Job::initial_state`] without the weights, for a caller that loads them from a checkpoint.
+    pub fn state_without_weights(&self, recording: &Recording) -> Vec<f32> {
+        recording.graph.state_without_weights(self.weights_key(recording))
+    }
+
+    fn weights_key(&self, recording: &Recording) -> Key {
+        self.key(&format!("{}weights", recording.prefix))
     }
 }

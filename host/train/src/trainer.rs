@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use sandlot_contract::{Data, Error, Remarks, Result};
+use sandlot_sandbox::Recording;
 use sandlot_tensor::{Device, Gpu, GpuCounts, Role, Team, Variable};
 
 use crate::checkpoint::{Checkpoint, Checkpoints};
@@ -50,6 +51,15 @@ impl Trainer {
     /// Records and compiles a job's programs, and opens its environments. It writes nothing to a run folder, so a job
     /// that cannot run is refused before one is made.
     pub fn new(job: Job, hardware: &Hardware) -> Result<Self> {
+        Self::open(job, hardware, Job::initial_state)
+    }
+
+    /// Like [`Trainer::new`], but makes no first weights. [`Trainer::restore`] or [`Trainer::fine_tune`] must follow.
+    pub fn without_weights(job: Job, hardware: &Hardware) -> Result<Self> {
+        Self::open(job, hardware, Job::state_without_weights)
+    }
+
+    fn open(job: Job, hardware: &Hardware, first_state: fn(&Job, &Recording) -> Vec<f32>) -> Result<Self> {
         let (threads, settings) = (hardware.threads, &job.settings);
         let own_threads = settings.pipeline.as_ref().filter(|pipeline| pipeline.overlap).map(|pipeline| {
             if pipeline.actors == 0 { threads.div_ceil(2) } else { pipeline.actors }.min(settings.run.envs)
@@ -93,7 +103,7 @@ impl Trainer {
         for (trainee, learner) in learners.iter_mut().enumerate() {
             let greedy = evaluator.iter().flat_map(|evaluator| evaluator.actor.reads(trainee));
             learner.watch(actors.reads(trainee).into_iter().chain(greedy));
-            learner.set_state(job.initial_state(&recordings[trainee]))?;
+            learner.set_state(first_state(&job, &recordings[trainee]))?;
         }
         let history = settings.self_play.map(|settings| History::new(settings, job.key("opponents")));
         let mut progress = Progress { device: hardware.name.clone(), scoring: job.scoring(), ..Progress::default() };

@@ -3,8 +3,10 @@
 //! `sandlot export --format wasm` starts from this component. The export supplies the agent's program and weights by
 //! defining the imports `agent-size` and `copy-agent`, and removes all other imports.
 
+mod exact;
 mod interpret;
 mod parts;
+mod products;
 pub mod steps;
 
 use std::sync::LazyLock;
@@ -140,23 +142,25 @@ impl scripted_policy::Guest for Player {
         if turn.state.len() != agent.state_bytes * turn.seeds.len() {
             return Err(format!("it needs a seed and {} bytes of state for each agent", agent.state_bytes));
         }
+        let wanted = [&mode.actions, mode.state.as_slice()].concat();
         for row in 0..turn.seeds.len() {
             let state = row * agent.state_bytes..(row + 1) * agent.state_bytes;
             if turn.starts.get(row) == Some(&1) {
                 turn.state[state.clone()].fill(0);
             }
-            let values = interpret::run(&mode.steps, numbers, turn.seeds[row], |name, width| {
-                agent.read(&turn, row, name, width)
-            })?;
-            for ((part, &step), column) in agent.action.iter().zip(&mode.actions).zip(&mut actions) {
-                agent.check_action(&turn, row, part, &values[step])?;
-                values[step].iter().for_each(|&value| match dtype(part) {
+            let mut rng = fastrand::Rng::with_seed(turn.seeds[row]);
+            let draw = || (rng.u32(..1 << 23) as f32 + 0.5) / (1 << 23) as f32;
+            let results =
+                interpret::run(&mode.steps, numbers, &wanted, draw, |name, width| agent.read(&turn, row, name, width))?;
+            for ((part, values), column) in agent.action.iter().zip(&results).zip(&mut actions) {
+                agent.check_action(&turn, row, part, values)?;
+                values.iter().for_each(|&value| match dtype(part) {
                     "f32" => column.extend(value.to_le_bytes()),
                     "i32" => column.extend((value as i32).to_le_bytes()),
                     _ => column.push(value as u8),
                 });
             }
-            let next: &[u8] = mode.state.map_or(&[], |step| bytemuck::cast_slice(&values[step]));
+            let next: &[u8] = results.get(mode.actions.len()).map_or(&[], |state| bytemuck::cast_slice(state));
             turn.state[state][..next.len()].copy_from_slice(next);
         }
         Ok(Decision { actions, state: turn.state })

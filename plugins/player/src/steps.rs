@@ -5,6 +5,7 @@
 use serde::{Deserialize, Serialize};
 
 /// An elementwise function. Comparisons give 1 or 0. `Relu`, `Min` and `Max` give NaN if an operand is NaN.
+/// `exact.rs` defines the functions on integers.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[expect(missing_docs, reason = "the names explain themselves")]
 pub enum Function {
@@ -21,6 +22,7 @@ pub enum Function {
     Cos,
     Floor,
     Finite,
+    BitCount,
     Add,
     Sub,
     Mul,
@@ -30,6 +32,16 @@ pub enum Function {
     Less,
     LessOrEqual,
     Equal,
+    Atan2,
+    FloorDiv,
+    Remainder,
+    BitAnd,
+    BitOr,
+    BitXor,
+    ShiftLeft,
+    ShiftRight,
+    WrappingAdd,
+    WrappingMul,
     /// The second operand where the first is not 0, else the third.
     Select,
 }
@@ -61,6 +73,27 @@ pub enum Action {
     /// Convolves an image. The operands are the image, the weights and an optional bias. A dense layer has a 1 x 1
     /// kernel.
     Convolve(Geometry),
+    /// The transpose of a convolution, which makes an image from its result. The operands are that result and the weights.
+    Deconvolve(Geometry),
+    /// Multiplies `[groups, m, k]` by `[groups, k, n]`. The field is `[groups, m, k, n]`.
+    MatMul([usize; 4]),
+    /// Of an array with this axis and indices of `[outer, count]`, reads the entries that the indices pick. An index that
+    /// is fractional, NaN or out of range reads zeros.
+    Gather([usize; 3]),
+    /// Of an array with this axis, indices and values, updates the entries that the indices pick, in order. The flag
+    /// says to add the values rather than overwrite.
+    Scatter([usize; 3], bool),
+    /// The indices of the greatest values in each run of the operand, greatest first. NaN is the greatest, and in a tie
+    /// the lower index comes first. The fields are the length of a run, and the number of its indices to keep.
+    TopK(usize, usize),
+    /// A loop's carry with this number, as a round starts. The operand is its value before the first round. The carries
+    /// of a loop are consecutive steps, and the steps from there to its `Loop` are its body.
+    Carry(usize),
+    /// Ends a round of a loop, whose operands are its carries and then each carry's next value. The fields are the number
+    /// of rounds, and whether further rounds change nothing once the last carry is zero.
+    Loop(usize, bool),
+    /// The carry with this number, after the last round of the `Loop` that is the operand.
+    Looped(usize),
 }
 
 /// The sizes of a convolution. The image is `[height, width, inputs]`, and the weights are

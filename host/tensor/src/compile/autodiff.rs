@@ -1,8 +1,8 @@
 //! Reverse-mode differentiation. At ties and kinks it follows PyTorch.
 
 use super::flat::{Flat, Id, Node};
-use crate::op::Binary::{Add, Div, Equal, Gate, Less, Mul, Sub, TanhSlope};
-use crate::op::{Axis, Binary, Fold, Op, Product, Unary, Window};
+use crate::op::Binary::*;
+use crate::op::{Axis, Binary, Factors, Fold, Lookup, Op, Product, Unary, Update, Window};
 use crate::shape::Lead;
 
 /// What one user of a node adds to that node's gradient. Some kinds are cheaper to combine before they are computed.
@@ -15,6 +15,8 @@ enum Addend {
     Rows(Id),
     /// A layer's input and its output's gradient, whose product is the term for the layer's weight.
     Outer(Window, Id, Id),
+    /// The indices of a gather from the node, and the gradient of the values that they picked.
+    Picked(Lookup, Id, Id),
 }
 
 /// The gradient of `loss` at each node up to `loss`, or `None` where none flows. Gradients that nothing uses are
@@ -39,6 +41,7 @@ pub(super) fn gradients(flat: &mut Flat, loss: Id) -> Vec<Option<Id>> {
 fn combine(flat: &mut Flat, id: Id, addends: Vec<Addend>) -> Option<Id> {
     let (time, width) = (flat.size.time, flat.nodes[id].width);
     let (mut terms, mut steps, mut rows, mut outers) = (Vec::new(), Vec::new(), [None; 2], Vec::new());
+    let mut picks = Vec::new();
     for addend in addends {
         match addend {
             Addend::Whole(term) => terms.push(term),
@@ -48,6 +51,7 @@ fn combine(flat: &mut Flat, id: Id, addends: Vec<Addend>) -> Option<Id> {
             }
             Addend::Rows(term) => add_to(flat, &mut rows[usize::from(flat.nodes[term].lead == Lead::Steps)], term),
             Addend::Outer(window, x, dy) => outers.push((window, x, dy)),
+            Addend::Picked(lookup, index, values) => picks.push((lookup, index, values)),
         }
     }
     if !steps.is_empty() {
@@ -64,7 +68,32 @@ fn combine(flat: &mut Flat, id: Id, addends: Vec<Addend>) -> Option<Id> {
         outers.truncate(outers.len() - if stacked { time } else { 1 });
         terms.push(flat.like(id, Op::product(Product::Weight, window), &args));
     }
-    terms.into_iter().reduce(|sum, term| flat.binary(Add, sum, term))
+    let sum = terms.into_iter().reduce(|sum, term| flat.binary(Add, sum, term));
+    scatter_back(flat, id, sum, &picks)
+}
+
+/// Adds to `sum`, a gradient at the node `array`, the gradients of the values that were gathered from that node. Alike
+/// gathers are joined, so that an unrolled scan makes one gradient of a whole table rather than one for each step.
+fn scatter_back(flat: &mut Flat, array: Id, mut sum: Option<Id>, picks: &[(Lookup, Id, Id)]) -> Option<Id> {
+    let kinds = Vec::from_iter(picks.iter().map(|&(lookup, index, _)| (lookup.axis, flat.nodes[index].lead)));
+    let mut start = 0;
+    for alike in kinds.chunk_by(|a, b| a == b) {
+        let ((axis, lead), picks) = (alike[0], &picks[start..start + alike.len()]);
+        start += alike.len();
+        let lookup = Lookup { axis, count: picks.iter().map(|pick| pick.0.count).sum() };
+        let (indices, values): (Vec<_>, Vec<_>) = picks.iter().map(|pick| (pick.1, pick.2)).unzip();
+        let join = Op::Concat { outer: axis.outer };
+        let index = flat.add(join.clone(), &indices, lead, lookup.indices());
+        let values = flat.add(join, &values, flat.nodes[values[0]].lead, lookup.picked());
+        if flat.nodes[array].lead < lead {
+            let total = flat.like(array, Op::ScatterTotal(lookup), &[index, values]);
+            add_to(flat, &mut sum, total);
+        } else {
+            let before = sum.unwrap_or_else(|| flat.constant(array, 0.0));
+            sum = Some(flat.like(array, Op::Scatter(Update::Add, lookup), &[before, index, values]));
+        }
+    }
+    sum
 }
 
 fn add_to(flat: &mut Flat, sum: &mut Option<Id>, term: Id) {
@@ -78,7 +107,7 @@ fn addend(flat: &mut Flat, y: Id, node: &Node, position: usize, g: Id) -> Option
         Op::Constant(_) | Op::Iota | Op::State(_) | Op::Random { .. } | Op::Read(_) | Op::Write(_) | Op::Detach => {
             return None;
         }
-        Op::Mark(_) => g,
+        Op::Mark(_) | Op::Carry { .. } => g,
         Op::Unary(function) => unary(flat, function, x, y, g)?,
         Op::Binary(function) => binary(flat, function, [args[0], args[1]], position, y, g)?,
         Op::Select => {
@@ -129,8 +158,54 @@ fn addend(flat: &mut Flat, y: Id, node: &Node, position: usize, g: Id) -> Option
             };
             flat.like(x, Op::product(product, window), &operands)
         }
+        Op::MatMul(factors) => matmul(flat, factors, [args[0], args[1]], position, g),
+        Op::Gather(lookup) => return (position == 0).then_some(Addend::Picked(lookup, args[1], g)),
+        Op::Scatter(update, lookup) => scatter(flat, update, lookup, args, position, g)?,
+        Op::ScatterTotal(lookup) if position == 1 => flat.like(x, Op::Gather(lookup), &[g, args[0]]),
+        Op::ScatterTotal(_) | Op::TopK(_) | Op::Winners(_) | Op::LoopGradient { .. } => return None,
+        Op::Looped { .. } => flat.constant(x, 1.0),
+        Op::Loop { scope } => flat.like(x, Op::LoopGradient { scope }, &[]),
     };
     Some(Addend::Whole(whole))
+}
+
+/// The gradient at `args[position]` of a matrix product with the gradient `g`, laid out as that operand is stored.
+fn matmul(flat: &mut Flat, factors: Factors, args: [Id; 2], position: usize, g: Id) -> Id {
+    let (Factors { groups, m, k, n, transposed: [left, right] }, [a, b]) = (factors, args);
+    let (operands, [m, k, n], transposed) = match (position, factors.transposed[position]) {
+        (0, false) => ([g, b], [m, n, k], [false, !right]),
+        (0, true) => ([b, g], [k, n, m], [right, true]),
+        (_, false) => ([a, g], [k, m, n], [!left, false]),
+        (_, true) => ([g, a], [n, m, k], [true, left]),
+    };
+    flat.like(args[position], Op::MatMul(Factors { groups, m, k, n, transposed }), &operands)
+}
+
+/// The gradient at `args[position]` of a scatter with the gradient `g`. A value that is overwritten has none.
+fn scatter(flat: &mut Flat, update: Update, lookup: Lookup, args: &[Id], position: usize, g: Id) -> Option<Id> {
+    let (index, values) = (args[1], args[2]);
+    let (zeros, picked) = (flat.constant(values, 0.0), flat.like(values, Op::Gather(lookup), &[g, index]));
+    Some(match (position, update) {
+        (0, Update::Add) => g,
+        (0, Update::Replace) => flat.like(g, Op::Scatter(update, lookup), &[g, index, zeros]),
+        (1, _) => return None,
+        (_, Update::Replace) if lookup.count > 1 => {
+            // Each index writes its own number and reads that place again, which tells whether it was the last.
+            let (single, lead) = (Lookup { axis: Axis { inner: 1, ..lookup.axis }, ..lookup }, flat.nodes[index].lead);
+            let each = Axis { outer: 1, len: lookup.axis.outer, inner: lookup.count };
+            let numbers = flat.add(Op::Iota, &[], Lead::None, lookup.count);
+            let numbers = flat.add(Op::Repeat(each), &[numbers], Lead::None, each.width());
+            let numbers = flat.expand(numbers, lead, each.width());
+            let blank = flat.add(Op::constant(0.0), &[], lead, single.axis.width());
+            let written = flat.like(blank, Op::Scatter(update, single), &[blank, index, numbers]);
+            let found = flat.like(index, Op::Gather(single), &[written, index]);
+            let is_last = flat.binary(Equal, found, numbers);
+            let entries = Axis { outer: lookup.indices(), len: lookup.axis.inner, inner: 1 };
+            let is_last = flat.add(Op::Repeat(entries), &[is_last], lead, entries.width());
+            flat.select(is_last, picked, zeros)
+        }
+        _ => picked,
+    })
 }
 
 /// The contribution to a bias's gradient: the output's gradient `g`, summed over pixels and rows.
@@ -161,7 +236,7 @@ fn reduction(flat: &mut Flat, fold: Fold, reduce: &Op, expand: Op, [x, y, g]: [I
 /// The gradient at `x` of `y = function(x)`, given the gradient `g` at `y`.
 fn unary(flat: &mut Flat, function: Unary, x: Id, y: Id, g: Id) -> Option<Id> {
     let (combine, slope) = match function {
-        Unary::Floor | Unary::Finite => return None,
+        Unary::Floor | Unary::Finite | Unary::BitCount => return None,
         Unary::Copy => return Some(g),
         Unary::Neg => return Some(flat.unary(Unary::Neg, g)),
         Unary::Abs => {
@@ -192,8 +267,23 @@ fn unary(flat: &mut Flat, function: Unary, x: Id, y: Id, g: Id) -> Option<Id> {
 fn binary(flat: &mut Flat, function: Binary, args: [Id; 2], position: usize, y: Id, g: Id) -> Option<Id> {
     let (own, other) = (args[position], args[1 - position]);
     Some(match (function, position) {
-        (Less | Binary::LessEqual | Equal, _) | (Gate, 1) => return None,
-        (Add, _) | (Sub, 0) => g,
+        (Less | LessEqual | Equal, _) | (Gate, 1) => return None,
+        (FloorDiv | BitAnd | BitOr | BitXor | ShiftLeft | ShiftRight | WrappingAdd | WrappingMul, _) => return None,
+        (Add, _) | (Sub | Remainder, 0) => g,
+        (Remainder, _) => {
+            let quotient = flat.binary(FloorDiv, other, own);
+            let product = flat.binary(Mul, g, quotient);
+            flat.unary(Unary::Neg, product)
+        }
+        (Atan2, _) => {
+            let squares = args.map(|side| flat.binary(Mul, side, side));
+            let radius = flat.binary(Add, squares[0], squares[1]);
+            let (slope, zero) = (flat.binary(Div, other, radius), flat.constant(g, 0.0));
+            // At the origin the gradient is zero.
+            let slope = flat.like(g, Op::Select, &[radius, slope, zero]);
+            let product = flat.binary(Mul, g, slope);
+            if position == 0 { product } else { flat.unary(Unary::Neg, product) }
+        }
         (Sub, _) => flat.unary(Unary::Neg, g),
         (Mul, _) | (Div | Gate | TanhSlope, 0) => flat.binary(function, g, other),
         (Div, _) => {
@@ -201,7 +291,7 @@ fn binary(flat: &mut Flat, function: Binary, args: [Id; 2], position: usize, y: 
             let product = flat.binary(Mul, over, y);
             flat.unary(Unary::Neg, product)
         }
-        (Binary::Min | Binary::Max, _) => {
+        (Min | Max, _) => {
             let (chosen, rival) = (flat.binary(Equal, own, y), flat.binary(Equal, other, y));
             let ties = flat.binary(Add, chosen, rival);
             let each = flat.binary(Div, g, ties);

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use crate::op::{Binary, Fold, Op, Unary};
+use crate::op::{Axis, Binary, Fold, Op, Unary};
 use crate::shape::{Lead, Size};
 
 /// An index into [`Flat::nodes`].
@@ -24,19 +24,33 @@ impl Node {
     }
 }
 
+/// A loop that is not unrolled. Its first carry is the number of the round.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Scope {
+    /// The index of the loop among the recorded graph's bodies.
+    pub body: usize,
+    /// The scope of the loop that this one lies in.
+    pub parent: Option<usize>,
+    pub count: usize,
+    /// Whether the last carry is 1 in the rows that are still running. Further rounds change no other row.
+    pub stops: bool,
+}
+
 /// A graph of primitives, in which operands always come before their users.
 pub(crate) struct Flat {
     pub size: Size,
     /// The size of the whole minibatch, of which `size` may be one device's shard.
     whole: Size,
     pub nodes: Vec<Node>,
+    /// The loops, each after those around it.
+    pub scopes: Vec<Scope>,
     /// The index of every node, for eliminating common subexpressions.
     known: HashMap<Node, Id>,
 }
 
 impl Flat {
     pub fn new(size: Size, whole: Size) -> Self {
-        Self { size, whole, nodes: Vec::new(), known: HashMap::new() }
+        Self { size, whole, nodes: Vec::new(), scopes: Vec::new(), known: HashMap::new() }
     }
 
     /// Adds a node, after simplifying it and folding constants. Returns an existing node if an equal one exists.
@@ -70,6 +84,20 @@ impl Flat {
 
     pub fn binary(&mut self, function: Binary, a: Id, b: Id) -> Id {
         self.like(a, Op::Binary(function), &[a, b])
+    }
+
+    /// Gives `x` these symbolic axes, and repeats its one feature `width` times unless it has that many.
+    pub fn expand(&mut self, mut x: Id, lead: Lead, width: usize) -> Id {
+        if self.nodes[x].width != width {
+            x = self.add(Op::Repeat(Axis { outer: 1, len: width, inner: 1 }), &[x], self.nodes[x].lead, width);
+        }
+        if self.nodes[x].lead == lead { x } else { self.add(Op::Spread, &[x], lead, width) }
+    }
+
+    /// `then` where `condition`, expanded to its shape, is not zero, else `otherwise`.
+    pub fn select(&mut self, condition: Id, then: Id, otherwise: Id) -> Id {
+        let condition = self.expand(condition, self.nodes[then].lead, self.nodes[then].width);
+        self.like(then, Op::Select, &[condition, then, otherwise])
     }
 
     pub fn at(&mut self, sequence: Id, time: usize) -> Id {
@@ -133,4 +161,18 @@ impl Flat {
             _ => node.op.is_view().then_some(a),
         }
     }
+}
+
+/// For each node, the innermost loop in whose rounds it must be computed. A node that depends on none of a loop's
+/// carries is computed before that loop.
+pub(super) fn scope_of_each(nodes: &[Node], scopes: &[Scope]) -> Vec<Option<usize>> {
+    let mut found: Vec<Option<usize>> = Vec::with_capacity(nodes.len());
+    for node in nodes {
+        found.push(match node.op {
+            Op::Carry { scope, .. } => Some(scope),
+            Op::Loop { scope } => scopes[scope].parent,
+            _ => node.args.iter().filter_map(|&arg| found[arg]).max(),
+        });
+    }
+    found
 }

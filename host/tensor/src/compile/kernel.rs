@@ -141,12 +141,18 @@ pub(crate) enum Instr {
         feature: Index,
         time: Option<usize>,
     },
+    /// Draws as [`Op::Random`] does. Inside loops, `round` is the line that holds the round's number.
     Random {
         first: u32,
+        rounds: u32,
+        round: Option<usize>,
         feature: Index,
     },
     Read(Column, Index),
     Write(Column, Index, usize),
+    /// Stores a line in the state, at this offset plus the kernel's current feature. Only the last lines of a wide,
+    /// unbatched kernel do so.
+    Assign(usize, usize),
     Unary(Unary, usize),
     Binary(Binary, usize, usize),
     Select(usize, usize, usize),
@@ -155,7 +161,9 @@ pub(crate) enum Instr {
 impl Instr {
     pub fn operands(&self) -> Vec<usize> {
         match *self {
-            Self::Write(_, _, a) | Self::Unary(_, a) => vec![a],
+            Self::Write(_, _, a) | Self::Assign(_, a) | Self::Unary(_, a) | Self::Random { round: Some(a), .. } => {
+                vec![a]
+            }
             Self::Binary(_, a, b) => vec![a, b],
             Self::Select(a, b, c) => vec![a, b, c],
             _ => Vec::new(),
@@ -239,7 +247,10 @@ impl Emitter<'_> {
     fn compute(&mut self, node: &Node, feature: &Index) -> usize {
         let mut arg = |position: usize| self.operand(node.args[position], feature.clone());
         let instr = match node.op {
-            Op::Random { first } => Instr::Random { first, feature: feature.clone() },
+            Op::Random { first, rounds } => {
+                let round = node.args.first().map(|&round| self.operand(round, Index::Fixed(0)));
+                Instr::Random { first, rounds, round, feature: feature.clone() }
+            }
             Op::Read(column) => Instr::Read(column, feature.clone()),
             Op::Write(column) => Instr::Write(column, feature.clone(), arg(0)),
             Op::Unary(Unary::Copy) => return arg(0),

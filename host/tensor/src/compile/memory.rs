@@ -73,9 +73,8 @@ impl Arena {
     /// Fills in `places` for each buffer that `len` gives a size for. A buffer holds its memory from the first step
     /// that uses it to the last.
     pub fn place(&mut self, plan: &Plan, len: impl Fn(BufferId) -> Option<usize>, places: &mut [Place]) {
-        let at_once =
-            plan.phases.iter().flat_map(|phase| phase.steps.chunk_by(|a, b| a.is_plain_total() && b.is_plain_total()));
-        let uses: Vec<Vec<BufferId>> = at_once.map(|steps| steps.iter().flat_map(Step::buffers).collect()).collect();
+        let (mut uses, mut first) = (Vec::new(), vec![usize::MAX; plan.buffers.len()]);
+        plan.phases.iter().for_each(|phase| list_uses(&phase.steps, &mut uses, &mut first));
         let mut last = vec![0; plan.buffers.len()];
         uses.iter().enumerate().for_each(|(step, buffers)| buffers.iter().for_each(|&buffer| last[buffer] = step));
         plan.commits.iter().for_each(|&(buffer, _)| last[buffer] = usize::MAX);
@@ -93,5 +92,20 @@ impl Arena {
                 }
             }
         }
+    }
+}
+
+/// Appends the buffers that are in use at each point of these steps, and notes the `first` point of each buffer. The
+/// end of a loop counts as a use of what the loop reads from before it, since the next round reads that again.
+fn list_uses(steps: &[Step], uses: &mut Vec<Vec<BufferId>>, first: &mut [usize]) {
+    for at_once in steps.chunk_by(|a, b| a.is_plain_total() && b.is_plain_total()) {
+        let mut buffers = Vec::from_iter(at_once.iter().flat_map(Step::buffers));
+        if let [Step::Loop { steps, .. }] = at_once {
+            let start = uses.len();
+            list_uses(steps, uses, first);
+            buffers.retain(|&buffer| first[buffer] < start);
+        }
+        buffers.iter().for_each(|&buffer| first[buffer] = first[buffer].min(uses.len()));
+        uses.push(buffers);
     }
 }

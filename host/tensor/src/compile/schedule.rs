@@ -3,10 +3,10 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use super::flat::{Flat, Id, Node};
+use super::flat::{Flat, Id, Node, Scope, scope_of_each};
 use super::kernel::{self, Domain, NARROW};
 use super::specialise::Roots;
-use super::{Buffer, BufferId, Phase, Plan, Step, epilogue};
+use super::{Buffer, BufferId, Phase, Plan, Step, epilogue, in_place};
 use crate::op::{Op, Unary};
 use crate::shape::Lead;
 
@@ -19,32 +19,81 @@ const VIEW_DEPTH: usize = 4;
 pub(super) fn schedule(flat: Flat, roots: Roots, name: &str) -> Plan {
     let (mut nodes, roots) = legalise(&flat.nodes, roots);
     epilogue::fold(&mut nodes, &roots);
-    let mut members: BTreeMap<usize, Vec<Id>> = BTreeMap::new();
-    for (id, depth) in depths(&nodes, &roots).into_iter().enumerate() {
-        if let Some(depth) = depth.filter(|_| nodes[id].is_computed()) {
-            members.entry(depth).or_default().push(id);
+    let scopes = scope_of_each(&nodes, &flat.scopes);
+    let (mut by_depth, mut by_scope) = (BTreeMap::<usize, Vec<Id>>::new(), vec![Vec::new(); flat.scopes.len()]);
+    for (id, depth) in depths(&nodes, &scopes, &roots).into_iter().enumerate() {
+        match (depth.filter(|_| nodes[id].is_computed()), scopes[id]) {
+            (Some(_), Some(scope)) => by_scope[scope].push(id),
+            (Some(depth), None) => by_depth.entry(depth).or_default().push(id),
+            (None, _) => {}
         }
     }
-    let phases: Vec<_> = members.iter().rev().map(|(depth, ids)| (depth % 2 == 1, fuse(&nodes, ids))).collect();
-    let (buffers, held) = assign_buffers(&nodes, phases.iter().flat_map(|(_, groups)| groups), &roots);
-    let step = |group: &FusionGroup| match group.domain {
-        Some(domain) => Step::Fused(kernel::emit(&nodes, domain, &group.members, &held)),
-        None => {
-            let (id, node) = (group.members[0], &nodes[group.members[0]]);
-            Step::Single { op: node.op.clone(), args: node.args.iter().map(|arg| held[arg]).collect(), out: held[&id] }
-        }
-    };
-    Plan {
+    let phases: Vec<_> = by_depth.iter().rev().map(|(depth, ids)| (depth % 2 == 1, fuse(&nodes, ids))).collect();
+    let bodies: Vec<_> = by_scope.iter().map(|ids| fuse(&nodes, ids)).collect();
+    let groups = phases.iter().map(|(_, groups)| groups).chain(&bodies).flatten();
+    let (buffers, held) = assign_buffers(&nodes, groups, &roots);
+    let writer = StepWriter { nodes: &nodes, scopes: &flat.scopes, bodies: &bodies, held: &held };
+    let mut plan = Plan {
         name: name.into(),
         size: flat.size,
         phases: phases
             .iter()
-            .map(|(batched, groups)| Phase { batched: *batched, steps: groups.iter().map(step).collect() })
+            .map(|(batched, groups)| Phase { batched: *batched, steps: writer.steps(groups) })
             .collect(),
         commits: roots.assignments.iter().map(|(id, offset)| (held[id], *offset)).collect(),
         buffers,
         checks: roots.checks,
         pools_rows: roots.pools_rows,
+    };
+    in_place::remove_copies(&mut plan);
+    in_place::assign_directly(&mut plan);
+    plan
+}
+
+/// Turns groups of nodes into steps on buffers.
+struct StepWriter<'a> {
+    nodes: &'a [Node],
+    scopes: &'a [Scope],
+    /// The groups of each loop's body.
+    bodies: &'a [Vec<FusionGroup>],
+    held: &'a HashMap<Id, BufferId>,
+}
+
+impl StepWriter<'_> {
+    fn steps(&self, groups: &[FusionGroup]) -> Vec<Step> {
+        let (nodes, held, mut steps) = (self.nodes, self.held, Vec::new());
+        for group in groups {
+            if let Some(domain) = group.domain {
+                steps.push(Step::Fused(kernel::emit(nodes, domain, &group.members, held)));
+                continue;
+            }
+            let (id, Node { op, args, .. }) = (group.members[0], &nodes[group.members[0]]);
+            let single = |args: &[Id]| Step::Single {
+                op: op.clone(),
+                args: args.iter().map(|arg| held[arg]).collect(),
+                out: held[&id],
+            };
+            let copy = |source: Id, target: Id| [held[&source], held[&target]];
+            match *op {
+                Op::Scatter(..) => steps.extend([Step::Copy(vec![copy(args[0], id)]), single(&args[1..])]),
+                Op::Loop { scope } => {
+                    let (Scope { count, stops, .. }, (carries, next)) =
+                        (self.scopes[scope], args.split_at(args.len() / 2));
+                    steps.push(Step::Copy(carries.iter().map(|&carry| copy(nodes[carry].args[0], carry)).collect()));
+                    let mut body = self.steps(&self.bodies[scope]);
+                    body.push(Step::Copy(next.iter().zip(carries).map(|(&next, &carry)| copy(next, carry)).collect()));
+                    steps.push(Step::Loop {
+                        count,
+                        running: stops.then(|| held[&carries[carries.len() - 1]]),
+                        steps: body,
+                    });
+                }
+                Op::Looped { slot } => steps.push(Step::Copy(vec![copy(nodes[args[0]].args[slot], id)])),
+                Op::Carry { .. } => {}
+                _ => steps.push(single(args)),
+            }
+        }
+        steps
     }
 }
 
@@ -99,17 +148,18 @@ fn legalise(source: &[Node], roots: Roots) -> (Vec<Node>, Roots) {
     (nodes, Roots { writes: roots.writes.iter().map(|&id| moved[id]).collect(), assignments, ..roots })
 }
 
-/// How many phases before the end each live node runs: odd if it is batched, even if not.
+/// How many phases before the end each live node runs: odd if it is batched, even if not. The body of a loop runs in
+/// the phase of that loop.
 ///
 /// Everything runs as late as it can, so that a forward pass lands beside its backward pass and stays in cache.
-fn depths(nodes: &[Node], roots: &Roots) -> Vec<Option<usize>> {
+fn depths(nodes: &[Node], scopes: &[Option<usize>], roots: &Roots) -> Vec<Option<usize>> {
     let mut depths = vec![None; nodes.len()];
     roots.all().for_each(|id| depths[id] = Some(0));
     for (id, node) in nodes.iter().enumerate().rev() {
         let Some(mut depth) = depths[id] else { continue };
         depth += usize::from(node.op.is_total());
         let batched = node.lead != Lead::None || node.op.is_total();
-        depth += usize::from(batched != (depth % 2 == 1));
+        depth += usize::from(scopes[id].is_none() && batched != (depth % 2 == 1));
         depths[id] = Some(depth);
         for arg in node.args.iter().map(|&arg| base(nodes, arg)) {
             depths[arg] = depths[arg].max(Some(depth));
@@ -153,8 +203,12 @@ fn fuse(nodes: &[Node], ids: &[Id]) -> Vec<FusionGroup> {
         group_of.insert(id, index);
     }
     // No step reads a total of its own phase, so narrow totals move to the end, where they can share a dispatch. Wide
-    // ones stay, since delaying them would keep their large operands in memory.
-    groups.sort_by_key(|group| matches!(nodes[group.members[0]], Node { op: Op::Total(_), width: ..=NARROW, .. }));
+    // ones stay, since delaying them would keep their large operands in memory. A scattered total must go there, since the
+    // CPU reads its operands after the phase.
+    groups.sort_by_key(|group| {
+        let node = &nodes[group.members[0]];
+        matches!(node, Node { op: Op::Total(_), width: ..=NARROW, .. } | Node { op: Op::ScatterTotal(_), .. })
+    });
     groups
 }
 
@@ -167,7 +221,7 @@ fn assign_buffers<'a>(
     let (mut buffers, mut held) = (Vec::new(), HashMap::new());
     let mut keep = |id: Id| {
         let Node { ref op, lead, width, .. } = nodes[id];
-        if !matches!(op, Op::Constant(_) | Op::Iota) {
+        if !matches!(op, Op::Constant(_) | Op::Iota | Op::Loop { .. }) {
             held.entry(id).or_insert_with(|| {
                 buffers.push(Buffer {
                     lead,

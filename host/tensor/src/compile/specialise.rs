@@ -1,12 +1,15 @@
 //! Lowers the part of a recorded graph that one program needs into primitives, for one minibatch size.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::hash_map::Entry;
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::ops::Range;
 
 use super::autodiff::gradients;
 use super::flat::{Flat, Id};
+use super::loops::{Nest, must_unroll};
 use super::watch::{FiniteCheck, watch};
 use crate::error::{Result, require, within};
-use crate::graph::{Effects, Graph, Kind, Program, Scan, Tensor};
+use crate::graph::{Body, Effects, Graph, Kind, Program, Scan, Tensor};
 use crate::op::{Binary, Op};
 use crate::shape::{Lead, Size};
 use crate::table::Column;
@@ -50,6 +53,19 @@ impl Roots {
 /// Lowers a program to a flat graph: fixes its sizes, unrolls its scans and expands its gradients.
 pub(crate) fn specialise(graph: &Graph, program: Program, setting: Setting) -> Result<(Flat, Roots)> {
     graph.require_closed()?;
+    let mut unrolled = BTreeSet::new();
+    loop {
+        let (flat, roots) = lower(graph, program, setting, &unrolled)?;
+        let more = must_unroll(&flat, &roots);
+        if more.is_empty() {
+            return Ok((flat, roots));
+        }
+        unrolled.extend(more);
+    }
+}
+
+/// Lowers a program with the loops `unrolled` unrolled, and all others kept.
+fn lower(graph: &Graph, program: Program, setting: Setting, unrolled: &BTreeSet<usize>) -> Result<(Flat, Roots)> {
     let effects = graph.effects(program)?;
     let shown = if setting.shows { &effects.shows.tensors[..] } else { &[] };
     let results = || effects.writes.iter().map(|w| w.1).chain(effects.assignments.iter().map(|a| a.1));
@@ -63,7 +79,9 @@ pub(crate) fn specialise(graph: &Graph, program: Program, setting: Setting) -> R
         marked: differentiated.collect(),
         flat: Flat::new(setting.size, setting.whole),
         lowered: vec![Id::MAX; graph.nodes.len()],
-        scanned: HashMap::new(),
+        unrolled,
+        nest: Nest::OUTSIDE,
+        guarded: HashMap::new(),
         gradients: HashMap::new(),
         streams: [0, SHOWN_STREAMS],
         visits: 0,
@@ -71,7 +89,7 @@ pub(crate) fn specialise(graph: &Graph, program: Program, setting: Setting) -> R
         needed,
         used,
     };
-    lowering.lower_all()?;
+    lowering.lower_nodes(0..graph.nodes.len(), |body| body.is_none())?;
     let Lowering { mut flat, lowered, checks, .. } = lowering;
     let of = |x: &Tensor| lowered[x.0 as usize];
     let writes = effects.writes.iter().map(|(column, x)| flat.like(of(x), Op::Write(*column), &[of(x)])).collect();
@@ -93,9 +111,14 @@ fn needed(graph: &Graph, mut pending: Vec<Tensor>) -> Vec<bool> {
         if !std::mem::replace(&mut needed[x.0 as usize], true) {
             let node = &graph.nodes[x.0 as usize];
             pending.extend(&node.args);
-            if let Kind::Scanned { scan, .. } = node.kind {
-                let Scan { placeholders, next, outputs, .. } = &graph.scans[scan];
-                pending.extend([&placeholders.inputs, &placeholders.carries, next, outputs].into_iter().flatten());
+            let (Kind::Result { body, output: slot } | Kind::Carried { body, slot }) = node.kind else { continue };
+            match &graph.bodies[body] {
+                Body::Scan(Scan { placeholders, next, outputs, .. }) => {
+                    pending.extend([&placeholders.inputs, &placeholders.carries, next, outputs].into_iter().flatten());
+                }
+                Body::Loop(own) => {
+                    pending.extend([own.placeholders.carries[slot], own.next[slot]].into_iter().chain(own.until));
+                }
             }
         }
     }
@@ -103,7 +126,7 @@ fn needed(graph: &Graph, mut pending: Vec<Tensor>) -> Vec<bool> {
 }
 
 /// The working state of [`specialise`].
-struct Lowering<'a> {
+pub(super) struct Lowering<'a> {
     graph: &'a Graph,
     effects: &'a Effects,
     setting: Setting,
@@ -112,16 +135,20 @@ struct Lowering<'a> {
     used: Vec<bool>,
     /// Tensors that a gradient is taken at. Each gets an [`Op::Mark`], so that it is not merged with an equal tensor.
     marked: HashSet<Tensor>,
-    flat: Flat,
+    pub flat: Flat,
     /// The flat node for each recorded node, or `Id::MAX` if it has none yet.
     lowered: Vec<Id>,
-    /// The outputs of each scan that has been unrolled.
-    scanned: HashMap<usize, Vec<Id>>,
+    /// The recorded loops that are to be unrolled.
+    pub unrolled: &'a BTreeSet<usize>,
+    pub nest: Nest,
+    /// The nodes that are sure to equal a loop's carry in the rows that have stopped. Each has that carry, and the node
+    /// that tells the running rows.
+    pub guarded: HashMap<Id, [Id; 2]>,
     /// For each loss that has been differentiated, its gradient at each flat node.
     gradients: HashMap<Id, Vec<Option<Id>>>,
     /// The next random stream for a node that is `used`, and for any other. Each random feature has its own.
-    streams: [u32; 2],
-    /// The number of nodes lowered so far, counting a scan's body once for each step.
+    pub streams: [u32; 2],
+    /// The number of nodes lowered so far, counting an unrolled body once for each step or round.
     visits: usize,
     /// The values to check for being finite, in the order of the forward and backward passes. Empty unless numerics are
     /// watched.
@@ -129,41 +156,55 @@ struct Lowering<'a> {
 }
 
 impl Lowering<'_> {
-    fn lower_all(&mut self) -> Result<()> {
-        for index in 0..self.graph.nodes.len() {
-            // A body's nodes wait for their scan, which lowers them once for each step.
+    /// Lowers the needed nodes of a range whose [`Node::body`](crate::graph::Node::body) is `due`. The nodes of other
+    /// bodies wait for their scan or loop, which is lowered at its first result.
+    pub fn lower_nodes(&mut self, range: Range<usize>, due: impl Fn(Option<usize>) -> bool) -> Result<()> {
+        let mut results = HashMap::new();
+        for index in range {
             let node = &self.graph.nodes[index];
-            let waits = matches!(node.kind, Kind::Placeholder) || node.args.iter().any(|&arg| self.of(arg) == Id::MAX);
-            if self.needed[index] && !waits {
-                self.lower(index)?;
+            // A variable or a column is the same in every step, and must keep its one mark.
+            let is_known = matches!(node.kind, Kind::Op(_)) && node.args.is_empty() && self.lowered[index] != Id::MAX;
+            if self.needed[index] && due(node.body) && !is_known {
+                self.lower(index, &mut results)?;
             }
         }
         Ok(())
     }
 
-    fn of(&self, x: Tensor) -> Id {
+    pub fn of(&self, x: Tensor) -> Id {
         self.lowered[x.0 as usize]
     }
 
-    fn lower(&mut self, index: usize) -> Result<()> {
-        let (node, name) = (&self.graph.nodes[index], &self.effects.name);
+    pub fn is_needed(&self, x: Tensor) -> bool {
+        self.needed[x.0 as usize]
+    }
+
+    /// Counts one more node against the limit on the size of a program.
+    pub fn visit(&mut self) -> Result<()> {
         self.visits += 1;
-        let operations = self.visits.max(self.flat.nodes.len());
-        within(operations, self.graph.limits.nodes, || format!("the number of operations in `{name}`, unrolled,"))?;
+        let (operations, name) = (self.visits.max(self.flat.nodes.len()), &self.effects.name);
+        within(operations, self.graph.limits.nodes, || format!("the number of operations in `{name}`, unrolled,"))
+    }
+
+    /// Lowers one node. `results` holds the results of the scans and loops that have been lowered beside it.
+    fn lower(&mut self, index: usize, results: &mut HashMap<usize, Vec<Id>>) -> Result<()> {
+        self.visit()?;
+        let (node, name) = (&self.graph.nodes[index], &self.effects.name);
         let (lead, width) = (node.shape.lead, node.shape.width());
         require!(lead <= self.effects.view.lead(), "program", "`{name}` has no time axis, but uses {}", node.shape);
         let args: Vec<Id> = node.args.iter().map(|&arg| self.of(arg)).collect();
         let id = match &node.kind {
+            Kind::Op(op @ Op::Scatter(..)) => self.scatter(op, [args[0], args[1], args[2]]),
             Kind::Op(op) => self.flat.add(op.clone(), &args, lead, width),
             Kind::Reshape => args[0],
             Kind::Random => {
                 let next = &mut self.streams[usize::from(!self.used[index])];
-                let first = *next;
-                within(first as usize + width, u32::MAX as usize, || {
+                let (first, Nest { round, rounds, .. }) = (*next, self.nest);
+                within(first as usize + width * rounds, u32::MAX as usize, || {
                     format!("the count of random numbers in a row of `{name}`")
                 })?;
-                *next += width as u32;
-                self.flat.add(Op::Random { first }, &[], lead, width)
+                *next += (width * rounds) as u32;
+                self.flat.add(Op::Random { first, rounds: rounds as u32 }, round.as_slice(), lead, width)
             }
             Kind::Grad => {
                 let all = self.gradients.entry(args[0]).or_insert_with(|| {
@@ -176,23 +217,37 @@ impl Lowering<'_> {
                 });
                 all.get(args[1]).copied().flatten().unwrap_or_else(|| self.flat.constant(args[1], 0.0))
             }
+            Kind::Shortcut => {
+                let could_lead_to_x =
+                    |&at: &Tensor| at <= node.args[0] && self.graph.nodes[at.0 as usize].shape.lead != Lead::None;
+                args[if self.marked.iter().any(could_lead_to_x) { 1 } else { 2 }]
+            }
             Kind::Exploring => self.flat.add(Op::constant(self.setting.exploring.into()), &[], lead, width),
             Kind::Valid => self.valid(lead),
-            Kind::Last => self.flat.at(args[0], self.setting.size.time - 1),
-            Kind::Scanned { scan, output } => {
-                if !self.scanned.contains_key(scan) {
-                    let outputs = self.unroll(&self.graph.scans[*scan])?;
-                    self.scanned.insert(*scan, outputs);
-                }
-                self.scanned[scan][*output]
+            &Kind::Step(step) => {
+                let time = self.setting.size.time as i64;
+                let is_there = (-time..time).contains(&step.into());
+                require!(is_there, "step", "there is no step {step} in `{name}`, whose sequences have {time}");
+                self.flat.at(args[0], i64::from(step).rem_euclid(time) as usize)
             }
-            Kind::Placeholder => unreachable!("a scan defines its placeholders"),
+            &Kind::Result { body, output } => match results.entry(body) {
+                Entry::Occupied(known) => known.get()[output],
+                Entry::Vacant(place) => place.insert(match &self.graph.bodies[body] {
+                    Body::Scan(scan) => self.unroll(body, scan)?,
+                    Body::Loop(recorded) => self.repeat(body, recorded)?,
+                })[output],
+            },
+            Kind::Placeholder | Kind::Carried { .. } => unreachable!("a scan or a loop defines its placeholders"),
         };
-        if self.graph.numerics.is_some() {
+        // A check reduces over the batch, so only the results of a loop are checked, not its body.
+        if self.graph.numerics.is_some() && self.nest.scope.is_none() {
             self.checks.extend(match &node.kind {
                 Kind::Grad => Some(FiniteCheck { id, tensor: node.args[1], gradient: true }),
                 // Bounds are constants that may be infinite.
                 Kind::Op(op) if !op.is_view() && !matches!(op, Op::Constant(_) | Op::State(_)) => {
+                    Some(FiniteCheck { id, tensor: Tensor(index as u32), gradient: false })
+                }
+                &Kind::Result { body, .. } if matches!(self.graph.bodies[body], Body::Loop(_)) => {
                     Some(FiniteCheck { id, tensor: Tensor(index as u32), gradient: false })
                 }
                 _ => None,
@@ -202,12 +257,12 @@ impl Lowering<'_> {
         Ok(())
     }
 
-    fn define(&mut self, x: Tensor, id: Id) {
+    pub fn define(&mut self, x: Tensor, id: Id) {
         let mark = Op::Mark(self.flat.nodes.len());
         self.lowered[x.0 as usize] = if self.marked.contains(&x) { self.flat.like(id, mark, &[id]) } else { id };
     }
 
-    fn unroll(&mut self, scan: &Scan) -> Result<Vec<Id>> {
+    fn unroll(&mut self, body: usize, scan: &Scan) -> Result<Vec<Id>> {
         let time = self.setting.size.time;
         let mut carries: Vec<Id> = scan.initial.iter().map(|&x| self.of(x)).collect();
         let mut outputs = vec![vec![0; time]; scan.outputs.len()];
@@ -222,11 +277,8 @@ impl Lowering<'_> {
                 .iter()
                 .zip(&carries)
                 .for_each(|(&placeholder, &carry)| self.define(placeholder, carry));
-            for index in scan.body.clone() {
-                if self.needed[index] {
-                    self.lower(index)?;
-                }
-            }
+            // Nodes that depend on no placeholder are lowered again too, so that each step has its own random numbers.
+            self.lower_nodes(scan.body.clone(), |own| own <= Some(body))?;
             carries = scan.next.iter().map(|&x| self.of(x)).collect();
             outputs.iter_mut().zip(&scan.outputs).for_each(|(steps, &x)| steps[step] = self.of(x));
         }

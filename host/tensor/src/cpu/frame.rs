@@ -71,7 +71,8 @@ impl<T> Raw<T> {
 /// allocates that much, and `Team::each` gives every call its own task and thread number.
 ///
 /// A step on a valid frame may read its operands and write its results without aliasing. The memory plan keeps a step's
-/// results apart from its operands, and a batched phase writes neither the state nor the shared memory.
+/// results apart from its operands, and a batched phase writes neither the state nor the shared memory: the unbatched
+/// values that its loops compute lie in scratch.
 pub(super) struct Frame<'a> {
     pub plan: &'a Plan,
     pub layout: &'a Layout,
@@ -178,11 +179,11 @@ impl<'a> Frame<'a> {
     /// The frame must be valid (see [`Frame`]), and no result of [`Frame::rows`] may be in use for this slice.
     #[inline(always)]
     pub unsafe fn number_rows(&self) {
-        let Minibatch { order, first_unit, units, .. } = self.minibatch;
+        let Minibatch { order, first_unit, shard, units, .. } = self.minibatch;
         let (Size { time, batch }, table_batch) = (self.size, self.table_batch as u32);
         // SAFETY: the layout reserves `time * batch` row numbers for a full slice, and this thread owns the slice.
         let (starts, later) = unsafe { self.row_numbers().write(time * batch) }.split_at_mut(batch);
-        let first = first_unit + (self.slice * self.layout.slice_batch) as u32;
+        let first = first_unit + shard + (self.slice * self.layout.slice_batch) as u32;
         for (index, start) in starts.iter_mut().enumerate() {
             *start = first + index as u32;
         }

@@ -116,12 +116,17 @@ unsafe fn interpret(frame: &Frame, kernel: &Kernel, registers: &Registers, featu
                 match line.instr {
                     Instr::Constant(bits) => value = Value::One(f32::from_bits(bits)),
                     Instr::Load { buffer, ref feature, time } => {
-                        value = tile.load(buffer, feature, time, out).unwrap_or(value)
+                        value = tile.load(buffer, feature, registers.maps[index].as_deref(), time, out).unwrap_or(value)
+                    }
+                    Instr::Assign(offset, x) => {
+                        frame.state.offset(offset + first).write(len).copy_from_slice(expanded(x))
                     }
                     Instr::Feature(ref feature) => {
                         tile.by_feature(feature, out).for_each(|(f, out)| out.fill(f as f32))
                     }
-                    Instr::Random { first, ref feature } => tile.random(first, feature, out),
+                    Instr::Random { first, rounds, round, ref feature } => {
+                        tile.random(first + round.map_or(0, |line| operand(line).first() as u32), rounds, feature, out)
+                    }
                     Instr::Read(column, ref feature) => tile.gather(column, feature, out),
                     Instr::Write(column, ref feature, x) => tile.scatter(column, feature, expanded(x)),
                     Instr::Binary(function, a, b) if len == 1 => {
@@ -198,14 +203,15 @@ macro_rules! fill {
 
 #[inline(always)]
 fn unary(function: Unary, x: &[f32], out: &mut [f32]) {
-    for_each_variant!(function, Unary: Copy Neg Abs Exp Log Sqrt Tanh Sigmoid Relu Softplus Sin Cos Floor Finite => |function| {
+    for_each_variant!(function, Unary: Copy Neg Abs Exp Log Sqrt Tanh Sigmoid Relu Softplus Sin Cos Floor Finite BitCount => |function| {
         fill!(out, |x| function.apply(x))
     });
 }
 
 #[inline(always)]
 fn binary(function: Binary, a: impl Lanes, b: impl Lanes, out: &mut [f32]) {
-    for_each_variant!(function, Binary: Add Sub Mul Div Min Max Less LessEqual Equal Gate TanhSlope => |function| {
+    for_each_variant!(function, Binary: Add Sub Mul Div Min Max Less LessEqual Equal Gate TanhSlope Atan2 FloorDiv
+        Remainder BitAnd BitOr BitXor ShiftLeft ShiftRight WrappingAdd WrappingMul => |function| {
         fill!(out, |a, b| function.apply(a, b))
     });
 }
@@ -234,14 +240,22 @@ impl Tile<'_> {
     }
 
     /// Loads a buffer's values for this tile. Returns them in place if they already lie in the right order; otherwise
-    /// arranges them in `out` and returns `None`.
+    /// arranges them in `out` and returns `None`. `map` holds what `index` gives for each feature, if that is known.
     #[inline(always)]
-    unsafe fn load(&self, buffer: BufferId, index: &Index, time: Option<usize>, out: &mut [f32]) -> Option<Value> {
+    unsafe fn load(
+        &self,
+        buffer: BufferId,
+        index: &Index,
+        map: Option<&[u32]>,
+        time: Option<usize>,
+        out: &mut [f32],
+    ) -> Option<Value> {
         let (lead, batch) = (self.frame.lead(buffer), self.frame.size.batch);
         // SAFETY: `buffer` is an operand of the running kernel, so nothing writes it while the kernel runs.
         let (source, stride) = (unsafe { self.frame.read(buffer) }, self.frame.stride(lead));
         let single = self.features.len() == 1;
-        let first = index.at(self.features.start) * stride;
+        let at = |feature: usize| map.map_or_else(|| index.at(feature), |map| map[feature] as usize);
+        let first = at(self.features.start) * stride;
         if lead == Lead::None && (single || matches!(index, Index::Fixed(_))) {
             return Some(Value::One(source[first]));
         }
@@ -249,12 +263,17 @@ impl Tile<'_> {
         if same_rows && (single || matches!(index, Index::Own(_))) {
             return Some(Value::Many(self.frame.start(buffer).offset(first)));
         }
-        for (feature, out) in self.by_feature(index, out) {
-            let source = &source[feature * stride..];
+        if self.lead == Lead::None {
+            out.iter_mut().zip(self.features.clone()).for_each(|(out, feature)| *out = source[at(feature)]);
+            return None;
+        }
+        for (feature, out) in self.features.clone().zip(out.chunks_exact_mut(self.stride)) {
+            let source = &source[at(feature) * stride..];
             if lead == Lead::None {
-                out.fill(source[0]);
+                let value = source[0];
+                fill!(out, |value| value);
             } else if same_rows {
-                out.copy_from_slice(&source[..stride]);
+                fill!(out, |source| source);
             } else {
                 let step = &source[time.unwrap_or(0) * batch..][..batch];
                 out[..self.frame.size.rows(self.lead)]
@@ -265,12 +284,12 @@ impl Tile<'_> {
         None
     }
 
-    /// Fills `out` with uniform numbers, from the streams that start at `first`.
+    /// Fills `out` with uniform numbers, from the streams that start at `first` and lie `spacing` apart.
     #[inline(always)]
-    unsafe fn random(&self, first: u32, index: &Index, out: &mut [f32]) {
+    unsafe fn random(&self, first: u32, spacing: u32, index: &Index, out: &mut [f32]) {
         let minibatch = self.frame.minibatch;
         for (feature, out) in self.by_feature(index, out) {
-            let stream = first + feature as u32;
+            let stream = first + feature as u32 * spacing;
             if self.lead == Lead::None {
                 out[0] = minibatch.noise.uniform(minibatch.first_unit, stream);
                 continue;

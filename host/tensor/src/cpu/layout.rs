@@ -1,9 +1,9 @@
 //! How a plan is cut into slices, and where each of its buffers lives.
 
-use super::LANES;
-use super::registers::Registers;
+use super::registers::{Maps, Registers};
 use super::tiling::Tiling;
-use crate::compile::{Arena, Place, Plan, Step};
+use super::{LANES, matmul, ranking};
+use crate::compile::{Arena, BufferId, Place, Plan, Step};
 use crate::op::Op;
 use crate::shape::{Lead, Size};
 use crate::table::{Dtype, Table};
@@ -31,7 +31,7 @@ pub(super) enum Space {
     Shared,
     /// One slice's batched values that last from one phase to another.
     Slice,
-    /// One thread's batched values that last only within a phase.
+    /// One thread's values that last only within a batched phase.
     Scratch,
 }
 
@@ -39,6 +39,8 @@ pub(super) enum Space {
 pub(super) enum Task {
     Fused(Registers),
     Product(Tiling),
+    /// The tasks of a loop's steps.
+    Loop(Vec<Task>),
     Plain,
 }
 
@@ -91,32 +93,15 @@ impl Layout {
             start
         };
         let mut partials = vec![0; plan.buffers.len()];
-        plan.steps().filter_map(Step::total).for_each(|total| partials[total] = reserve(plan.buffers[total].width));
+        summed_in_parts(plan).for_each(|total| partials[total] = reserve(plan.buffers[total].width));
         let row_numbers = reserve(size.rows(Lead::Steps));
 
         let location = |id: usize| (spaces[id], plan.buffers[id].state.unwrap_or(places[id].offset));
         let locations = Vec::from_iter((0..plan.buffers.len()).map(location));
-        let (mut workspace_len, mut lines) = (0, 0);
-        let mut task = |step: &Step| {
-            let (task, len) = match step {
-                Step::Fused(kernel) => {
-                    let registers = Registers::new(kernel, stride(size, kernel.domain.lead), &plan.buffers, &locations);
-                    let len = registers.workspace_len;
-                    lines = lines.max(kernel.lines.len());
-                    (Task::Fused(registers), len)
-                }
-                Step::Single { op: Op::Product(product, window, epilogue), args, .. } => {
-                    let stride = stride(size, plan.buffers[args[0]].lead);
-                    let tiling = Tiling::new(*product, *window, *epilogue, stride);
-                    let len = tiling.workspace_len(stride);
-                    (Task::Product(tiling), len)
-                }
-                Step::Single { .. } => (Task::Plain, 0),
-            };
-            workspace_len = workspace_len.max(len);
-            task
-        };
-        let tasks = plan.phases.iter().map(|phase| phase.steps.iter().map(&mut task).collect()).collect();
+        let mut maker =
+            TaskMaker { plan, size, locations: &locations, maps: Maps::default(), workspace_len: 0, lines: 0 };
+        let tasks = plan.phases.iter().map(|phase| maker.tasks(&phase.steps)).collect();
+        let TaskMaker { workspace_len, lines, .. } = maker;
 
         Self {
             slices: plan.size.batch.div_ceil(slice_batch),
@@ -139,30 +124,88 @@ impl Layout {
     }
 }
 
+/// Makes the tasks of a plan's steps, and notes the most that any of them needs.
+struct TaskMaker<'a> {
+    plan: &'a Plan,
+    /// The size of a full slice.
+    size: Size,
+    locations: &'a [(Space, usize)],
+    maps: Maps,
+    workspace_len: usize,
+    lines: usize,
+}
+
+impl TaskMaker<'_> {
+    fn tasks(&mut self, steps: &[Step]) -> Vec<Task> {
+        steps.iter().map(|step| self.task(step)).collect()
+    }
+
+    fn task(&mut self, step: &Step) -> Task {
+        let buffers = &self.plan.buffers;
+        let (task, len) = match *step {
+            Step::Fused(ref kernel) => {
+                let registers = Registers::new(
+                    kernel,
+                    stride(self.size, kernel.domain.lead),
+                    buffers,
+                    self.locations,
+                    &mut self.maps,
+                );
+                let len = registers.workspace_len;
+                self.lines = self.lines.max(kernel.lines.len());
+                (Task::Fused(registers), len)
+            }
+            Step::Single { op: Op::Product(product, window, epilogue), ref args, .. } => {
+                let stride = stride(self.size, buffers[args[0]].lead);
+                let tiling = Tiling::new(product, window, epilogue, stride);
+                let len = tiling.workspace_len(stride);
+                (Task::Product(tiling), len)
+            }
+            Step::Single { op: Op::MatMul(factors), out, .. } => {
+                (Task::Plain, matmul::workspace_len(factors, buffers[out].lead))
+            }
+            Step::Single { op: Op::TopK(lookup), .. } => (Task::Plain, ranking::workspace_len(lookup)),
+            Step::Loop { ref steps, .. } => (Task::Loop(self.tasks(steps)), 0),
+            Step::Single { .. } | Step::Copy(_) => (Task::Plain, 0),
+        };
+        self.workspace_len = self.workspace_len.max(len);
+        task
+    }
+}
+
+/// The totals of which each slice computes a part. A scattered total has none, since a part would be as large as its
+/// whole table: it is computed from its operands when all slices are done.
+fn summed_in_parts(plan: &Plan) -> impl Iterator<Item = BufferId> {
+    plan.steps().filter(|step| !matches!(step, Step::Single { op: Op::ScatterTotal(_), .. })).filter_map(Step::total)
+}
+
 /// The number of sequences in a slice. It depends on the plan alone, so that the number of threads changes no result.
 fn slice_batch(plan: &Plan) -> usize {
     let Size { time, batch } = plan.size;
     let widest = plan.buffers.iter().filter(|buffer| buffer.lead != Lead::None).map(|buffer| buffer.width).max();
     let least = if widest <= Some(NARROW_ROW) && time * batch >= 256 { 128 } else { 64 };
     let rows = if widest > Some(WIDE_ROW) { 32 } else { (time * batch / 16).next_multiple_of(64).clamp(least, 256) };
-    let totals: usize = plan.steps().filter_map(Step::total).map(|total| plan.buffers[total].width).sum();
+    let totals: usize = summed_in_parts(plan).map(|total| plan.buffers[total].width).sum();
     let grown = batch.div_ceil(MAX_SLICES).min((totals / TOTALS_PER_ROW).max(LARGE_SLICE));
     (rows / time).max(grown).next_multiple_of(LANES).min(batch)
 }
 
-/// The space of each buffer. A batched buffer is scratch unless it is used in more than one phase.
+/// The space of each buffer. What a batched phase computes is scratch, unless it is a total or is used after the phase.
 fn spaces(plan: &Plan) -> Vec<Space> {
-    let first_guess = |buffer: &crate::compile::Buffer| match (buffer.state, buffer.lead) {
-        (Some(_), _) => Space::State,
-        (None, Lead::None) => Space::Shared,
-        (None, _) => Space::Scratch,
-    };
-    let mut spaces: Vec<_> = plan.buffers.iter().map(first_guess).collect();
+    let mut spaces: Vec<_> =
+        plan.buffers.iter().map(|buffer| buffer.state.map_or(Space::Shared, |_| Space::State)).collect();
     let mut born = vec![None; plan.buffers.len()];
     for (index, phase) in plan.phases.iter().enumerate() {
-        for buffer in phase.steps.iter().flat_map(Step::buffers) {
-            if *born[buffer].get_or_insert(index) != index && spaces[buffer] == Space::Scratch {
-                spaces[buffer] = Space::Slice;
+        for step in &phase.steps {
+            let is_late = matches!(step, Step::Single { op: Op::ScatterTotal(_), .. });
+            for buffer in step.buffers() {
+                let is_own = spaces[buffer] == Space::Shared && step.total() != Some(buffer);
+                if born[buffer].is_none() && phase.batched && is_own {
+                    spaces[buffer] = Space::Scratch;
+                }
+                if (*born[buffer].get_or_insert(index) != index || is_late) && spaces[buffer] == Space::Scratch {
+                    spaces[buffer] = Space::Slice;
+                }
             }
         }
     }

@@ -4,8 +4,9 @@
 //! The polynomials are truncated Taylor series, on ranges where they are exact to about an `f32`'s last digit. The
 //! exception is tanh, which is a minimax rational function with a relative error of 2·10⁻⁸ for |x| up to 9.
 
-use std::f32::consts::{FRAC_1_PI, LOG2_E, SQRT_2};
+use std::f32::consts::{FRAC_1_PI, FRAC_PI_2, FRAC_PI_4, LOG2_E, SQRT_2};
 
+use crate::exact;
 use crate::op::{Binary, Unary};
 
 /// ln 2 in two parts. The first has so few digits that its small multiples are exact.
@@ -33,6 +34,7 @@ impl Unary {
             Self::Cos => sin_half_turns(x, 0.5),
             Self::Floor => x.floor(),
             Self::Finite => pick(x.is_finite(), 1.0, 0.0),
+            Self::BitCount => exact::bit_count(x),
         }
     }
 }
@@ -52,6 +54,16 @@ impl Binary {
             Self::Equal => pick(a == b, 1.0, 0.0),
             Self::Gate => pick(b > 0.0, a, 0.0),
             Self::TanhSlope => a * b.mul_add(-b, 1.0),
+            Self::Atan2 => atan2(a, b),
+            Self::FloorDiv => exact::floor_div(a, b),
+            Self::Remainder => exact::remainder(a, b),
+            Self::BitAnd => exact::bit_and(a, b),
+            Self::BitOr => exact::bit_or(a, b),
+            Self::BitXor => exact::bit_xor(a, b),
+            Self::ShiftLeft => exact::shift_left(a, b),
+            Self::ShiftRight => exact::shift_right(a, b),
+            Self::WrappingAdd => exact::wrapping_add(a, b),
+            Self::WrappingMul => exact::wrapping_mul(a, b),
         }
     }
 }
@@ -136,6 +148,21 @@ fn sin_half_turns(x: f32, phase: f32) -> f32 {
     f32::from_bits((r * polynomial(r * r, series)).to_bits() ^ rounded.to_bits() << 31)
 }
 
+/// The angle of the point (x, y). `shaders/prelude.wgsl` computes it in the same way.
+#[inline(always)]
+fn atan2(y: f32, x: f32) -> f32 {
+    let (rise, run) = (y.abs(), x.abs());
+    let is_steep = rise > run;
+    let slope = pick(rise == run, pick(run == 0.0, 0.0, 1.0), pick(is_steep, run, rise) / pick(is_steep, rise, run));
+    // Past tan(π / 8), the angle is measured from the diagonal.
+    let is_far = slope > SQRT_2 - 1.0;
+    let t = pick(is_far, (slope - 1.0) / (slope + 1.0), slope);
+    let series = [-1.0 / 15.0, 1.0 / 13.0, -1.0 / 11.0, 1.0 / 9.0, -1.0 / 7.0, 1.0 / 5.0, -1.0 / 3.0, 1.0];
+    let angle = t.mul_add(polynomial(t * t, series), pick(is_far, FRAC_PI_4, 0.0));
+    let angle = pick(is_steep, FRAC_PI_2 - angle, angle);
+    pick(x.is_sign_negative(), PI[0] - angle, angle).copysign(y)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -155,6 +182,10 @@ mod tests {
         assert!(worst_error(Unary::Softplus, |x| x.exp().ln_1p(), 0.0, line()) < 1e-6);
         assert!(worst_error(Unary::Sin, f64::sin, 1.0, line()) < 5e-7);
         assert!(worst_error(Unary::Cos, f64::cos, 1.0, line()) < 5e-7);
+        for (y, x) in line().zip(line().map(|x| (7.0 * x).sin() * 50.0)) {
+            let exact = f64::from(y).atan2(x.into());
+            assert!((f64::from(Binary::Atan2.apply(y, x)) - exact).abs() <= 5e-7 * exact.abs(), "{y}, {x}");
+        }
     }
 
     #[test]

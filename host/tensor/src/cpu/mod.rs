@@ -5,15 +5,18 @@
 //! not depend on the number of threads.
 //!
 //! [`layout`] places the buffers once, [`phase`] divides the work among a [`Team`], and a [`Frame`] gives the kernels
-//! in [`fused`], [`product`] and [`reduce`] their addresses.
+//! in [`fused`], [`product`], [`matmul`], [`reduce`], [`lookup`] and [`ranking`] their addresses.
 
 mod few_rows;
 mod frame;
 mod fused;
 mod layout;
+mod lookup;
 mod math;
+mod matmul;
 mod phase;
 mod product;
+mod ranking;
 mod reduce;
 mod registers;
 mod team;

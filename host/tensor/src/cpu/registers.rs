@@ -3,6 +3,9 @@
 //! A kernel runs on one *tile* at a time: a few features, with all of a slice's rows. A *register* is an array in the
 //! thread's workspace that holds one line's values for the tile.
 
+use std::collections::HashMap;
+use std::sync::Arc;
+
 use super::LANES;
 use super::layout::Space;
 use crate::compile::{Buffer, BufferId, Index, Instr, Kernel};
@@ -10,6 +13,29 @@ use crate::shape::Lead;
 
 /// The target number of values in a tile. A tile always has at least one whole feature.
 const TILE: usize = 512;
+/// The most entries in all of a plan's [`Maps`].
+const MAX_MAPPED: usize = 1 << 22;
+
+/// For each load through a view, the feature that it loads for each of its kernel's features. Looking that up is several
+/// times faster than dividing it out. Kernels share equal tables, as the steps of a scan have.
+#[derive(Default)]
+pub(super) struct Maps {
+    known: HashMap<(Index, usize), Arc<[u32]>>,
+    len: usize,
+}
+
+impl Maps {
+    /// The table of an instruction in a kernel of `width` features, if it is such a load and there is room.
+    fn of(&mut self, instr: &Instr, width: usize) -> Option<Arc<[u32]>> {
+        let Instr::Load { feature: index @ Index::Mapped(_), .. } = instr else { return None };
+        let key = (index.clone(), width);
+        if !self.known.contains_key(&key) && self.len + width <= MAX_MAPPED {
+            self.len += width;
+            self.known.insert(key.clone(), (0..width).map(|feature| index.at(feature) as u32).collect());
+        }
+        self.known.get(&key).cloned()
+    }
+}
 
 /// Where a tile's values lie in a buffer: at `offset + (feature + follows · first) · stride` in `space`, where `first`
 /// is the tile's first feature.
@@ -39,6 +65,8 @@ pub(super) enum Location {
 pub(super) struct Registers {
     /// For each line: the offset of its register in the workspace, and where its values are.
     pub lines: Vec<(usize, Location)>,
+    /// For each line: its table, if it has one among the plan's [`Maps`].
+    pub maps: Vec<Option<Arc<[u32]>>>,
     /// The number of features in a tile.
     pub features: usize,
     /// The length of all the registers together.
@@ -46,7 +74,13 @@ pub(super) struct Registers {
 }
 
 impl Registers {
-    pub fn new(kernel: &Kernel, stride: usize, buffers: &[Buffer], locations: &[(Space, usize)]) -> Self {
+    pub fn new(
+        kernel: &Kernel,
+        stride: usize,
+        buffers: &[Buffer],
+        locations: &[(Space, usize)],
+        maps: &mut Maps,
+    ) -> Self {
         let features = (TILE / stride).clamp(1, kernel.domain.width);
         let len = (features * stride).next_multiple_of(LANES);
         let mut last_use: Vec<_> = (0..kernel.lines.len()).collect();
@@ -86,6 +120,7 @@ impl Registers {
                 }
             }
         }
-        Self { lines, features, workspace_len }
+        let maps = kernel.lines.iter().map(|line| maps.of(&line.instr, kernel.domain.width)).collect();
+        Self { lines, maps, features, workspace_len }
     }
 }

@@ -4,6 +4,7 @@ use std::fmt::Write;
 
 use super::launch::{Launch, Launcher, fill};
 use crate::compile::{BufferId, Index, Instr, Kernel, Place};
+use crate::op::Binary::{Add, Atan2, Div, FloorDiv, Mul, Remainder, Sub};
 use crate::op::{Binary, Unary};
 use crate::shape::Lead;
 use crate::table::{Column, Dtype};
@@ -53,10 +54,14 @@ impl Writer<'_> {
             Instr::Load { buffer, ref feature, time } => {
                 format!("bitcast<f32>({})", self.element(buffer, feature, time))
             }
-            Instr::Random { first, ref feature } => {
+            Instr::Random { first, rounds, round, ref feature } => {
                 let row =
                     if self.lead == Lead::None { "minibatch.first_unit" } else { "minibatch.first_row + source_row" };
-                format!("uniform_at({row}, {} + {})", self.argument(first as usize), index(feature))
+                let stream = match round {
+                    Some(round) => format!("{} * {} + u32(v{round})", index(feature), self.argument(rounds as usize)),
+                    None => index(feature),
+                };
+                format!("uniform_at({row}, {} + {stream})", self.argument(first as usize))
             }
             Instr::Read(column, ref feature) => match self.cell(column, feature) {
                 (Dtype::F32, word, _) => format!("bitcast<f32>({word})"),
@@ -67,8 +72,12 @@ impl Writer<'_> {
                 let (dtype, word, _) = self.cell(column, feature);
                 return format!("{word} = {}(v{x})", if dtype == Dtype::F32 { "bitcast<u32>" } else { "to_integer" });
             }
+            Instr::Assign(offset, x) => {
+                let Place { page, offset } = self.launcher.state.after(offset);
+                return format!("page{page}[{} + feature] = bitcast<u32>(v{x})", self.argument(offset));
+            }
             Instr::Unary(function @ (Unary::Exp | Unary::Log), x) => unary(function, &format!("opaque(v{x}, 1u)")),
-            Instr::Binary(function @ (Binary::Add | Binary::Sub | Binary::Mul | Binary::Div), a, b) => {
+            Instr::Binary(function @ (Add | Sub | Mul | Div | Atan2 | FloorDiv | Remainder), a, b) => {
                 binary(function, &format!("opaque(v{a}, 1u)"), &format!("opaque(v{b}, 2u)"))
             }
             Instr::Unary(function, x) => unary(function, &format!("v{x}")),
@@ -147,6 +156,7 @@ pub(super) fn unary(function: Unary, x: &str) -> String {
         Unary::Cos => "cos(X)",
         Unary::Floor => "floor(X)",
         Unary::Finite => "f32(is_finite(X))",
+        Unary::BitCount => "of_integers(countOneBits(i32(X) & 0xffffff), X, X)",
     }
     .replace('X', x)
 }
@@ -165,6 +175,16 @@ pub(super) fn binary(function: Binary, a: &str, b: &str) -> String {
         Binary::Equal => "f32(A == B)",
         Binary::Gate => "select(0.0, A, B > 0.0)",
         Binary::TanhSlope => "A * (1.0 - B * B)",
+        Binary::Atan2 => "angle_of(A, B)",
+        Binary::FloorDiv => "divide_down(A, B).x",
+        Binary::Remainder => "divide_down(A, B).y",
+        Binary::BitAnd => "of_integers(i32(A) & i32(B), A, B)",
+        Binary::BitOr => "of_integers(i32(A) | i32(B), A, B)",
+        Binary::BitXor => "of_integers(i32(A) ^ i32(B), A, B)",
+        Binary::ShiftLeft => "of_shift((i32(A) << min(u32(B), 31u)) & 0xffffff, A, B)",
+        Binary::ShiftRight => "of_shift(i32(A) >> min(u32(B), 31u), A, B)",
+        Binary::WrappingAdd => "of_integers((i32(A) + i32(B)) & 0xffffff, A, B)",
+        Binary::WrappingMul => "of_integers((i32(A) * i32(B)) & 0xffffff, A, B)",
     }
     .replace('A', a)
     .replace('B', b)

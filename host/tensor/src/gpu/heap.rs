@@ -3,6 +3,7 @@
 use super::adapter::GpuLimits;
 use super::product::Matrices;
 use super::reduce::MAX_PARTS;
+use super::simple::copies;
 use crate::compile::{Arena, Place, Plan, Step};
 use crate::error::{Result, within};
 use crate::graph::Graph;
@@ -80,6 +81,12 @@ fn parts_len(plan: &Plan, limits: GpuLimits, page_len: usize) -> usize {
         Step::Single { op: Op::Product(product, window, epilogue), ref args, .. } => {
             let rows = plan.size.rows(plan.buffers[args[0]].lead);
             Matrices::new(product, window, epilogue, rows, limits).parts().map_or(0, |parts| parts.width())
+        }
+        Step::Single { op: Op::ScatterTotal(lookup), ref args, .. } => {
+            match copies(lookup, plan.size.rows(plan.buffers[args[0]].lead), page_len) {
+                1 => 0,
+                copies => copies * lookup.axis.width(),
+            }
         }
         Step::Single { op: Op::Reduce(..), .. } => MAX_PARTS,
         _ => 0,

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::product::Matrices;
 use super::reduce::{self, Reduction};
 use super::{Gpu, fused};
-use crate::compile::{BufferId, Phase, Place, Plan, Segment, Step};
+use crate::compile::{BufferId, Place, Plan, Segment, Step};
 use crate::error::{Result, within};
 use crate::op::{Axis, Fold, Op};
 use crate::table::Dtype;
@@ -22,6 +22,16 @@ pub(super) struct Launch {
     pub arguments: Vec<usize>,
     /// An estimate of the dispatch's arithmetic operations.
     pub work: usize,
+    /// Set if this dispatch is the last of a loop's body.
+    pub ends: Option<Rounds>,
+}
+
+/// A loop over dispatches. The host records them again for each round, so no shader loops for long.
+#[derive(Clone, Copy)]
+pub(super) struct Rounds {
+    /// The number of dispatches in the body.
+    pub len: usize,
+    pub count: usize,
 }
 
 #[derive(PartialEq)]
@@ -32,7 +42,7 @@ pub(super) struct Shader {
 
 impl Launch {
     pub fn new(source: String, arguments: Vec<usize>, workgroups: usize, work: usize) -> Self {
-        Self { shaders: vec![Shader { source, workgroups }], arguments, work }
+        Self { shaders: vec![Shader { source, workgroups }], arguments, work, ends: None }
     }
 }
 
@@ -72,15 +82,9 @@ pub(super) struct Launcher<'a> {
 impl Launcher<'_> {
     /// The launches of each phase, followed by those that apply the assignments.
     pub fn launches(&self) -> Result<Vec<Vec<Launch>>> {
-        let mut launches = self.plan.phases.iter().map(|phase| self.phase(phase)).collect::<Result<Vec<_>>>()?;
-        let commits = self.plan.commits.iter().map(|&(source, target_start)| Segment {
-            source,
-            source_stride: 0,
-            target_start,
-            target_stride: 0,
-            len: self.plan.buffers[source].width,
-            count: 1,
-        });
+        let mut launches =
+            self.plan.phases.iter().map(|phase| self.steps(&phase.steps, phase.batched)).collect::<Result<Vec<_>>>()?;
+        let commits = self.plan.commits.iter().map(|&(source, offset)| self.whole(source, offset));
         launches.push(self.copy(commits, self.state));
         for launch in launches.iter().flatten() {
             within(launch.arguments.len(), ARGUMENT_WORDS, || self.subject("the number of one kernel's operands"))?;
@@ -97,14 +101,30 @@ impl Launcher<'_> {
         format!("on this GPU, {what} in `{}`", self.plan.name)
     }
 
-    /// The launches of one phase. Reductions over the batch are put off until the phase's end if they can be, so that
-    /// they share a dispatch.
-    fn phase(&self, phase: &Phase) -> Result<Vec<Launch>> {
+    /// The number of rows in a buffer.
+    pub fn rows(&self, buffer: BufferId) -> usize {
+        self.plan.size.rows(self.plan.buffers[buffer].lead)
+    }
+
+    /// The launches of a phase, or of the body of a loop in it. Reductions over the batch are put off until the phase's
+    /// end if they can be, so that they share a dispatch.
+    fn steps(&self, steps: &[Step], batched: bool) -> Result<Vec<Launch>> {
         let (mut launches, mut waiting, mut parts_used) = (Vec::new(), Vec::new(), 0);
-        for (index, step) in phase.steps.iter().enumerate() {
+        for (index, step) in steps.iter().enumerate() {
             let (op, args, out) = match step {
                 Step::Fused(kernel) => {
                     launches.push(fused::launch(self, kernel));
+                    continue;
+                }
+                Step::Copy(pairs) => {
+                    launches.extend(self.copy_buffers(pairs));
+                    continue;
+                }
+                Step::Loop { count, steps, .. } => {
+                    let mut body = self.steps(steps, batched)?;
+                    let len = body.len();
+                    body[len - 1].ends = Some(Rounds { len, count: *count });
+                    launches.append(&mut body);
                     continue;
                 }
                 Step::Single { op, args, out } => (op, args, *out),
@@ -114,14 +134,14 @@ impl Launcher<'_> {
             match *op {
                 Op::Reduce(fold, axis) => {
                     let whole = Reduction { fold, axis: Axis { inner: axis.inner * rows, ..axis }, source, target };
-                    for stage in if phase.batched { vec![vec![whole]] } else { whole.in_stages(self.parts.0) } {
+                    for stage in if batched { vec![vec![whole]] } else { whole.in_stages(self.parts.0) } {
                         launches.extend(reduce::launches(self, stage)?);
                     }
                 }
                 Op::Total(fold) => {
                     let total =
                         Reduction { fold, axis: Axis { outer: operand.width, len: rows, inner: 1 }, source, target };
-                    if phase.steps[index..].iter().all(Step::is_plain_total) {
+                    if steps[index..].iter().all(Step::is_plain_total) {
                         waiting.push(total);
                     } else {
                         launches.extend(reduce::launches(self, vec![total])?);
@@ -148,11 +168,37 @@ impl Launcher<'_> {
                     waiting.push(Reduction { fold: Fold::Sum, axis, source, target });
                     parts_used += axis.width();
                 }
+                Op::MatMul(factors) => launches.extend(self.matmul(factors, args, out)),
+                Op::Gather(lookup) => launches.push(self.gather(lookup, args, out)),
+                Op::Scatter(update, lookup) => launches.extend(self.scatter(update, lookup, args, out)),
+                Op::ScatterTotal(lookup) => {
+                    // It may need the room that holds the waiting partial sums.
+                    launches.extend(reduce::launches(self, std::mem::take(&mut waiting))?);
+                    launches.extend(self.scatter_total(lookup, args, out)?);
+                }
+                Op::TopK(lookup) => launches.push(self.top_k(lookup, args[0], out)?),
+                Op::Winners(window) => launches.push(self.winners(window, args[0], out)?),
                 _ => unreachable!("other operations are fused"),
             }
         }
         launches.extend(reduce::launches(self, waiting)?);
         Ok(launches)
+    }
+
+    /// The segment that copies all of a buffer to an offset of some target.
+    fn whole(&self, source: BufferId, target_start: usize) -> Segment {
+        let len = self.plan.buffers[source].width * self.rows(source);
+        Segment { source, source_stride: 0, target_start, target_stride: 0, len, count: 1 }
+    }
+
+    /// The launches of a [`Step::Copy`].
+    fn copy_buffers(&self, pairs: &[[BufferId; 2]]) -> Vec<Launch> {
+        let mut by_page: BTreeMap<usize, Vec<Segment>> = BTreeMap::new();
+        for &[source, target] in pairs {
+            let Place { page, offset } = self.places[target];
+            by_page.entry(page).or_default().push(self.whole(source, offset));
+        }
+        by_page.into_iter().flat_map(|(page, all)| self.copy(all.into_iter(), Place { page, offset: 0 })).collect()
     }
 
     /// The launches of `copy.wgsl` that copy these segments to `target`.

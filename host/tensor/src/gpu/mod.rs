@@ -16,6 +16,7 @@ mod memory;
 mod pipelines;
 mod product;
 mod reduce;
+mod simple;
 mod staging;
 mod stream;
 mod transfer;
@@ -34,7 +35,7 @@ use wgpu::BufferUsages as Usage;
 
 use self::heap::Heap;
 use self::memory::Buffer;
-use self::pipelines::Pipelines;
+use self::pipelines::{Pipelines, in_order};
 use self::stream::{Address, Stream};
 use crate::backend::{Backend, Minibatch, PhasedBackend, Total};
 use crate::compile::{BufferId, Place, Plan};
@@ -121,12 +122,12 @@ impl GpuBackend {
 
     /// Records the dispatches of a range of a plan's phases, submitting whenever enough work has built up.
     fn dispatch(&mut self, plan: usize, phases: Range<usize>, minibatch: Minibatch) -> Result<()> {
-        let Minibatch { noise, order, first_unit, units, first_row } = minibatch;
+        let Minibatch { noise, order, first_unit, shard, units, first_row } = minibatch;
         let ([a, b], [c, d]) = (noise.0, order.unwrap_or(noise).0);
-        let words = [a, b, c, d, order.is_some().into(), first_unit, units, first_row];
+        let words = [a, b, c, d, order.is_some().into(), first_unit, shard, units, first_row];
         self.stream.send((&self.pipelines.minibatch, 0), &words)?;
 
-        let mut dispatches = self.pipelines.plans[plan][phases].iter().flatten().peekable();
+        let mut dispatches = self.pipelines.plans[plan][phases].iter().flat_map(|phase| in_order(phase)).peekable();
         while dispatches.peek().is_some() {
             let (room, mut work, mut count) = (self.stream.room(), 0, 0);
             let mut pass = self.stream.encoder().begin_compute_pass(&Default::default());

@@ -5,7 +5,7 @@ use std::num::NonZeroU64;
 
 use super::adapter::{Gpu, Variants};
 use super::heap::Heap;
-use super::launch::{ARGUMENT_WORDS, Launch, Launcher, Shader};
+use super::launch::{ARGUMENT_WORDS, Launch, Launcher, Rounds, Shader};
 use super::memory::Buffer;
 use super::tuning;
 use crate::compile::Plan;
@@ -24,6 +24,25 @@ pub(super) struct Dispatch {
     arguments: u32,
     workgroups: [u32; 2],
     pub work: usize,
+    ends: Option<Rounds>,
+}
+
+/// The dispatches of a phase in the order in which they run, with those of a loop once for each round.
+pub(super) fn in_order(dispatches: &[Dispatch]) -> impl Iterator<Item = &Dispatch> {
+    // Each loop that has done some but not all of its rounds: the index after its end, and the number done.
+    let (mut next, mut unfinished) = (0, Vec::new());
+    std::iter::from_fn(move || {
+        let dispatch = dispatches.get(next)?;
+        next += 1;
+        if let Some(Rounds { len, count }) = dispatch.ends {
+            let done = unfinished.pop_if(|(end, _)| *end == next).map_or(1, |(_, done)| done + 1);
+            if done < count {
+                unfinished.push((next, done));
+                next -= len;
+            }
+        }
+        Some(dispatch)
+    })
 }
 
 impl Dispatch {
@@ -121,7 +140,10 @@ impl<'a> Compiler<'a> {
         };
         let index = known.map_or_else(|| tuning::fastest(gpu, &launch.shaders, run), Ok)?;
         self.chosen.insert(first.clone(), index);
-        Ok(self.dispatch(&launch.shaders[index], arguments, launch.work + DISPATCH_WORK))
+        Ok(Dispatch {
+            ends: launch.ends,
+            ..self.dispatch(&launch.shaders[index], arguments, launch.work + DISPATCH_WORK)
+        })
     }
 
     fn dispatch(&mut self, shader: &Shader, arguments: u32, work: usize) -> Dispatch {
@@ -131,7 +153,7 @@ impl<'a> Compiler<'a> {
         });
         let lines = shader.workgroups.div_ceil(self.gpu.limits.workgroups);
         let workgroups = [shader.workgroups.div_ceil(lines) as u32, lines as u32];
-        Dispatch { pipeline: pipeline.clone(), arguments, workgroups, work }
+        Dispatch { pipeline: pipeline.clone(), arguments, workgroups, work, ends: None }
     }
 }
 

@@ -106,7 +106,12 @@ impl Matrices {
         };
         shaders.dedup();
         shaders.iter_mut().for_each(|shader| shader.source.insert_str(0, &common));
-        Ok(Launch { shaders, arguments: [first, second, target, third].map(|place| place.offset).into(), work })
+        Ok(Launch {
+            shaders,
+            arguments: [first, second, target, third].map(|place| place.offset).into(),
+            work,
+            ends: None,
+        })
     }
 
     /// The part of the shader's source that is the same for every tile. `places` holds the three operands and then the
@@ -172,7 +177,8 @@ impl Matrices {
     }
 }
 
-fn pair([a, b]: [usize; 2]) -> String {
+/// The WGSL of the two entries of a vector.
+pub(super) fn pair([a, b]: [usize; 2]) -> String {
     format!("{a}u, {b}u")
 }
 

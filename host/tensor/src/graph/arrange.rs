@@ -2,10 +2,24 @@
 
 use super::{Graph, Kind, Tensor};
 use crate::error::{Result, require, within};
-use crate::op::{Axis, Op};
+use crate::op::{Axis, Binary, MAX_EXACT, Op, Unary};
 use crate::shape::{Lead, Shape, width};
 
-const MAX_PARTS: usize = 4096;
+/// The most tensors that one operation joins.
+pub(super) const MAX_PARTS: usize = 4096;
+
+/// What [`Graph::pad`] puts beyond the ends of an axis.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Padding {
+    /// This number.
+    Value(f32),
+    /// The nearest entry.
+    Edge,
+    /// The entries mirrored about the end, which is itself not repeated.
+    Reflect,
+    /// The entries from the other end, as on a torus.
+    Wrap,
+}
 
 impl Graph {
     /// Gives the fixed axes new sizes with the same product.
@@ -67,6 +81,43 @@ impl Graph {
         }
         let parts = parts.iter().map(|&part| self.spread(part, shape.lead)).collect::<Result<Vec<_>>>()?;
         self.op(Op::Concat { outer: width(&shape.dims[..position]) }, &parts, shape)
+    }
+
+    /// Lengthens an axis by `before` entries at its start and `after` entries at its end.
+    pub fn pad(&mut self, x: Tensor, axis: i32, before: usize, after: usize, padding: Padding) -> Result<Tensor> {
+        let shape = self.shape(x)?;
+        let position = shape.position("pad", axis)?;
+        let resized = |len: usize| {
+            let mut resized = shape.clone();
+            resized.dims[position] = len;
+            resized
+        };
+        let len = shape.dims[position];
+        let padded = len.saturating_add(before).saturating_add(after);
+        self.check_shape(&resized(padded))?;
+        if let Padding::Value(value) = padding {
+            let mut border = |len: usize| (len > 0).then(|| self.full(value, &resized(len))).transpose();
+            let parts = Vec::from_iter([border(before)?, Some(x), border(after)?].into_iter().flatten());
+            return self.concat(&parts, axis);
+        }
+        within(padded, MAX_EXACT, || "the length of an axis after `pad`".into())?;
+        let places = self.iota(padded)?;
+        let places = self.offset(places, -(before as f32))?;
+        let last = (len - 1) as f32;
+        let sources = match padding {
+            Padding::Wrap => self.with_number(Binary::Remainder, places, len as f32)?,
+            Padding::Reflect if len > 1 => {
+                let phase = self.with_number(Binary::Remainder, places, 2.0 * last)?;
+                let back = self.offset(phase, -2.0 * last)?;
+                let back = self.unary(Unary::Abs, back)?;
+                self.binary(Binary::Min, phase, back)?
+            }
+            _ => {
+                let raised = self.with_number(Binary::Max, places, 0.0)?;
+                self.with_number(Binary::Min, raised, last)?
+            }
+        };
+        self.index_select(x, axis, sources)
     }
 
     /// Reorders the fixed axes: axis `i` of the result is axis `order[i]` of `x`.

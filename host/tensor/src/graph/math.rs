@@ -52,9 +52,13 @@ impl Graph {
         self.op(Op::constant(value), &[], shape.clone())
     }
 
-    /// Uniform numbers in (0, 1), drawn afresh each time that a program runs.
+    /// Uniform numbers in (0, 1), drawn afresh each time that a program runs, and in each round of a loop.
     pub fn uniform(&mut self, shape: &Shape) -> Result<Tensor> {
-        self.push(Kind::Random, &[], shape.clone())
+        let drawn = self.push(Kind::Random, &[], shape.clone())?;
+        if self.open_loops().next().is_some() {
+            self.nodes[drawn.0 as usize].body = self.open.last().copied();
+        }
+        Ok(drawn)
     }
 
     /// Standard normal numbers, by the Box–Muller transform.

@@ -3,10 +3,15 @@
 
 mod arrange;
 mod distribution;
-mod layers;
+mod images;
+mod indexing;
+mod loops;
 mod math;
+mod matrices;
+mod normalise;
 mod numerics;
 mod optimizer;
+mod orthogonal;
 mod program;
 mod reduce;
 mod sequence;
@@ -16,7 +21,10 @@ mod variable;
 use std::collections::HashMap;
 use std::ops::Range;
 
+pub use arrange::Padding;
 pub use distribution::Distribution;
+pub use loops::LoopBody;
+pub(crate) use loops::{Body, Loop};
 pub use optimizer::{FAULT_STREAK, Health, Method, Optimizer, Step};
 pub(crate) use program::Effects;
 pub use program::{Metric, Program, View};
@@ -65,17 +73,25 @@ pub(crate) enum Kind {
     Random,
     /// The gradient of the first operand at the second.
     Grad,
+    /// Of `(x, dense, sparse)`, two equal products of `x`, of which `sparse` looks at the indices behind `x` instead. It
+    /// is `sparse` unless a gradient may be taken at `x`.
+    Shortcut,
     /// 1 while exploring, 0 when greedy.
     Exploring,
     /// 1 in real rows, 0 in padding.
     Valid,
-    /// The last step of a sequence, whose index is not known until the length is.
-    Last,
-    /// Stands for a step's input or carry in the body of a scan.
+    /// One step of a sequence, counted from the end if negative. It is checked once the length is known.
+    Step(i32),
+    /// Stands for a step's input or carry in the body of a scan, or for the round in the body of a loop.
     Placeholder,
-    /// One output of a scan, as a sequence. The fields index [`Graph::scans`] and that scan's outputs.
-    Scanned {
-        scan: usize,
+    /// Stands for a carry in the body of a loop. The fields index [`Graph::bodies`] and that loop's carries.
+    Carried {
+        body: usize,
+        slot: usize,
+    },
+    /// One result of a scan or a loop. The fields index [`Graph::bodies`] and that body's results.
+    Result {
+        body: usize,
         output: usize,
     },
 }
@@ -88,8 +104,8 @@ pub(crate) struct Node {
     pub shape: Shape,
     /// The program whose columns this node depends on, if any.
     pub program: Option<Program>,
-    /// The scan whose placeholders this node depends on, if any.
-    scan: Option<usize>,
+    /// The innermost scan or loop from whose steps or rounds this node's value differs, if any.
+    pub body: Option<usize>,
 }
 
 /// Tensors, the variables that they read, and the programs that compute them.
@@ -98,8 +114,12 @@ pub struct Graph {
     pub(crate) limits: GraphLimits,
     pub(crate) nodes: Vec<Node>,
     pub(crate) labels: HashMap<Tensor, String>,
-    pub(crate) scans: Vec<Scan>,
-    open_scan: Option<usize>,
+    /// Every scan and loop, in the order in which they were begun.
+    pub(crate) bodies: Vec<Body>,
+    /// The bodies that are being recorded, outermost first.
+    open: Vec<usize>,
+    /// The indices behind each result of [`Graph::one_hot`].
+    one_hots: HashMap<Tensor, Tensor>,
     variables: Vec<VariableInfo>,
     variables_by_name: HashMap<String, Variable>,
     columns: Vec<ColumnSpec>,
@@ -153,7 +173,11 @@ impl Graph {
     /// The gradient of the scalar `of` with respect to `at`; zero if `of` does not depend on `at`.
     pub fn grad(&mut self, of: Tensor, at: Tensor) -> Result<Tensor> {
         self.require_scalar("grad", of)?;
-        self.push(Kind::Grad, &[of, at], self.shape(at)?)
+        let shape = self.shape(at)?;
+        let [own, other] = [of, at].map(|x| self.nodes[x.0 as usize].body);
+        let leaves_loop = own > other && own.is_some_and(|body| matches!(self.bodies[body], Body::Loop(_)));
+        require!(!leaves_loop, "grad", "inside a loop, it can be taken only at a tensor that changes with the rounds");
+        self.push(Kind::Grad, &[of, at], shape)
     }
 
     fn require_scalar(&self, operation: &'static str, x: Tensor) -> Result<()> {
@@ -175,25 +199,26 @@ impl Graph {
     }
 
     /// Records a node, after checking the graph's limits and that its operands come from one program and from no closed
-    /// scan.
+    /// scan or loop.
     fn push(&mut self, kind: Kind, args: &[Tensor], shape: Shape) -> Result<Tensor> {
         within(self.nodes.len() + 1, self.limits.nodes, || "the number of operations in the graph".into())?;
         let most = self.limits.nodes.saturating_mul(OPERANDS_PER_NODE);
         within(self.operands + args.len(), most, || "the number of operands in the graph".into())?;
         self.operands += args.len();
         self.check_shape(&shape)?;
-        let (mut program, mut scan) = (None, None);
-        for arg in args {
+        let (mut program, mut body) = (None, None);
+        for &arg in args {
             let node = &self.nodes[arg.0 as usize];
             if let (Some(one), Some(other)) = (program, node.program) {
                 self.require_same_program("tensor", one, other)?;
             }
             program = program.or(node.program);
-            scan = scan.or(node.scan);
-            require!(node.scan.is_none() || node.scan == self.open_scan, "scan", "a tensor is used outside its body");
+            body = body.max(node.body);
+            self.require_reachable(arg)?;
         }
-        require!(scan.is_none() || shape.lead != Lead::Steps, "scan", "{shape} has a time axis inside the body");
-        self.nodes.push(Node { kind, args: args.to_vec(), shape, program, scan });
+        let in_scan = self.open_scan().is_some_and(|scan| body >= Some(scan));
+        require!(!in_scan || shape.lead != Lead::Steps, "scan", "{shape} has a time axis inside the body");
+        self.nodes.push(Node { kind, args: args.to_vec(), shape, program, body });
         Ok(Tensor(self.nodes.len() as u32 - 1))
     }
 

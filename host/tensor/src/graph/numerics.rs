@@ -58,6 +58,7 @@ impl Graph {
             Kind::Op(other) => {
                 format!("{other:?}").to_lowercase().chars().take_while(char::is_ascii_alphabetic).collect()
             }
+            Kind::Result { .. } => "loop".into(),
             _ => "grad".into(),
         };
         let (mut pending, mut seen) =

@@ -225,11 +225,11 @@ impl Graph {
         Ok(())
     }
 
-    /// Checks that a program may store `x`: it must not come from a scan's body or from another program.
+    /// Checks that a program may store `x`: it must not come from the body of a scan or a loop, or from another program.
     pub(super) fn check_result(&self, operation: &'static str, program: Program, x: Tensor) -> Result<()> {
         self.shape(x)?;
         let node = &self.nodes[x.0 as usize];
-        require!(node.scan.is_none(), operation, "takes no tensor from the body of a scan");
+        require!(node.body.is_none(), operation, "takes no tensor from the body of a scan or a loop");
         self.require_same_program(operation, program, node.program.unwrap_or(program))
     }
 

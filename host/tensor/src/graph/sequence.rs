@@ -2,7 +2,8 @@
 
 use std::ops::Range;
 
-use super::{Graph, Kind, Program, Tensor};
+use super::arrange::MAX_PARTS;
+use super::{Body, Graph, Kind, Tensor};
 use crate::error::{Result, invalid, require};
 use crate::op::{Fold, Op};
 use crate::shape::{Lead, Shape};
@@ -35,7 +36,7 @@ pub struct ScanBody {
 impl Graph {
     /// Starts a loop over the steps of `sequences`. What is recorded until [`Graph::end_scan`] is its body.
     pub fn begin_scan(&mut self, sequences: &[Tensor], initial: &[Tensor], reverse: bool) -> Result<ScanBody> {
-        require!(self.open_scan.is_none(), "scan", "scans cannot be nested");
+        require!(self.open_scan().is_none(), "scan", "scans cannot be nested");
         require!(!sequences.is_empty(), "scan", "needs at least one sequence");
         let mut starts = Vec::new();
         for &sequence in sequences {
@@ -51,8 +52,8 @@ impl Graph {
             starts.push(self.spread(carry, Lead::Batch)?);
         }
         let placeholders = ScanBody { inputs: self.placeholders(sequences)?, carries: self.placeholders(&starts)? };
-        self.open_scan = Some(self.scans.len());
-        self.scans.push(Scan {
+        self.open.push(self.bodies.len());
+        self.bodies.push(Body::Scan(Scan {
             reverse,
             sequences: sequences.to_vec(),
             initial: starts,
@@ -60,33 +61,27 @@ impl Graph {
             body: self.nodes.len()..self.nodes.len(),
             next: Vec::new(),
             outputs: Vec::new(),
-        });
+        }));
         Ok(placeholders)
     }
 
     /// Ends a scan's body. `next` holds the carries for the following step. Returns each of `outputs` as a sequence.
     pub fn end_scan(&mut self, next: &[Tensor], outputs: &[Tensor]) -> Result<Vec<Tensor>> {
-        let scan = self.open_scan.ok_or_else(|| invalid("scan", "no scan is open".into()))?;
-        let carries = self.scans[scan].placeholders.carries.clone();
+        let Some(Body::Scan(scan)) = self.innermost().cloned() else {
+            return Err(invalid("scan", "no scan is open, or a loop inside it has not been ended".into()));
+        };
+        let carries = &scan.placeholders.carries;
         require!(next.len() == carries.len(), "scan", "{} carries went in, but {} come out", carries.len(), next.len());
         let (next, outputs) = (self.step_results(next)?, self.step_results(outputs)?);
         for (&before, &after) in carries.iter().zip(&next) {
             let same = self.shape(before)? == self.shape(after)?;
             require!(same, "scan", "a carry changes from {} to {}", self.describe(before), self.describe(after));
         }
-        let program =
-            self.program_of(self.scans[scan].sequences.iter().chain(&carries).chain(&next).chain(&outputs))?;
-        self.open_scan = None;
-        let record = &mut self.scans[scan];
-        (record.body.end, record.next, record.outputs) = (self.nodes.len(), next, outputs.clone());
-        let mut sequences = Vec::new();
-        for (output, &step) in outputs.iter().enumerate() {
-            let shape = Shape::new(Lead::Steps, self.shape(step)?.dims);
-            let sequence = self.push(Kind::Scanned { scan, output }, &[], shape)?;
-            self.nodes[sequence.0 as usize].program = program;
-            sequences.push(sequence);
-        }
-        Ok(sequences)
+        let used = [&scan.sequences, carries, &next, &outputs].map(Vec::as_slice).concat();
+        let shapes = outputs.iter().map(|&step| Ok(Shape::new(Lead::Steps, self.shape(step)?.dims)));
+        let shapes = shapes.collect::<Result<_>>()?;
+        let body = scan.body.start..self.nodes.len();
+        self.close(Body::Scan(Scan { body, next, outputs, ..scan }), &used, shapes)
     }
 
     /// `y[t] = x[t] + decay[t] · y[t − 1]`, or `y[t + 1]` in reverse: a discounted sum, as one kernel.
@@ -109,7 +104,31 @@ impl Graph {
 
     /// The last step of a sequence.
     pub fn last(&mut self, x: Tensor) -> Result<Tensor> {
-        self.push(Kind::Last, &[x], Shape::new(Lead::Batch, self.sequence_shape("last", x)?.dims))
+        self.push(Kind::Step(-1), &[x], Shape::new(Lead::Batch, self.sequence_shape("last", x)?.dims))
+    }
+
+    /// One step of a sequence, counted from the end if negative.
+    pub fn step(&mut self, x: Tensor, step: i32) -> Result<Tensor> {
+        self.push(Kind::Step(step), &[x], Shape::new(Lead::Batch, self.sequence_shape("step", x)?.dims))
+    }
+
+    /// `len` steps of a sequence from `start` on, which counts from the end if negative. Time is symbolic and has one
+    /// length in a program, so these steps become the first fixed axis of a `[batch]` tensor.
+    pub fn slice_time(&mut self, x: Tensor, start: i32, len: usize) -> Result<Tensor> {
+        self.sequence_shape("slice-time", x)?;
+        require!((1..=MAX_PARTS).contains(&len), "slice-time", "takes 1 to {MAX_PARTS} steps, not {len}");
+        let end = start.saturating_add(len as i32);
+        require!(start >= 0 || end <= 0, "slice-time", "{len} steps from {start} on pass the end of the sequence");
+        let x = self.insert_axis(x, 0)?;
+        let steps = (start..end).map(|step| self.step(x, step)).collect::<Result<Vec<_>>>()?;
+        self.concat(&steps, 0)
+    }
+
+    /// Each step's number in its sequence, from 0, as `[time, batch]`.
+    pub fn step_number(&mut self) -> Result<Tensor> {
+        let ones = self.full(1.0, &Shape::new(Lead::Steps, []))?;
+        let counts = self.accumulate(ones, ones, false)?;
+        self.offset(counts, -1.0)
     }
 
     /// The sum of a sequence's real steps.
@@ -118,12 +137,6 @@ impl Graph {
         let (real, one) = (self.without_padding(x, Fold::Sum.padding())?, self.scalar(1.0)?);
         let remaining = self.accumulate(real, one, true)?;
         self.first(remaining)
-    }
-
-    /// Refuses a graph whose last scan was never ended.
-    pub(crate) fn require_closed(&self) -> Result<()> {
-        require!(self.open_scan.is_none(), "scan", "a scan was begun but not ended");
-        Ok(())
     }
 
     fn sequence_shape(&self, operation: &'static str, x: Tensor) -> Result<Shape> {
@@ -137,7 +150,7 @@ impl Graph {
         for &source in sources {
             let placeholder =
                 self.push(Kind::Placeholder, &[source], Shape::new(Lead::Batch, self.shape(source)?.dims))?;
-            self.nodes[placeholder.0 as usize].scan = Some(self.scans.len());
+            self.nodes[placeholder.0 as usize].body = Some(self.bodies.len());
             placeholders.push(placeholder);
         }
         Ok(placeholders)
@@ -148,18 +161,9 @@ impl Graph {
         let mut batched = Vec::new();
         for &result in results {
             require!(self.shape(result)?.lead != Lead::Steps, "scan", "one step gives {}", self.describe(result));
-            let scan = self.nodes[result.0 as usize].scan;
-            require!(scan.is_none() || scan == self.open_scan, "scan", "a tensor is used outside its body");
+            self.require_reachable(result)?;
             batched.push(self.spread(result, Lead::Batch)?);
         }
         Ok(batched)
-    }
-
-    /// The one program whose columns these tensors depend on, if any. Fails if they mix programs.
-    fn program_of<'a>(&self, tensors: impl Iterator<Item = &'a Tensor>) -> Result<Option<Program>> {
-        let mut programs = tensors.filter_map(|x| self.nodes[x.0 as usize].program);
-        let Some(first) = programs.next() else { return Ok(None) };
-        programs.try_for_each(|other| self.require_same_program("scan", first, other))?;
-        Ok(Some(first))
     }
 }

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use super::orthogonal::orthogonal;
 use super::{Graph, Tensor, check_name};
 use crate::error::{Result, invalid, require, within};
 use crate::op::Op;
@@ -116,8 +117,21 @@ impl Graph {
 
     /// The state that a run starts from. A variable's values depend on the key and its name alone.
     pub fn initial_state(&self, key: Key) -> Vec<f32> {
+        self.initialise(key, |_| true)
+    }
+
+    /// [`Graph::initial_state`], for a caller that goes on to load every parameter and statistic. They may be left as
+    /// zeros, which saves the time that their first values take.
+    pub fn state_without_weights(&self, key: Key) -> Vec<f32> {
+        let is_other = |variable: &VariableInfo| !matches!(variable.role, Role::Parameter | Role::Statistic);
+        let copies =
+            self.variables.iter().any(|variable| is_other(variable) && matches!(variable.init, Init::CopyOf(_)));
+        self.initialise(key, |variable| copies || is_other(variable))
+    }
+
+    fn initialise(&self, key: Key, is_wanted: impl Fn(&VariableInfo) -> bool) -> Vec<f32> {
         let mut state = vec![0.0; self.state_len()];
-        for variable in &self.variables {
+        for variable in self.variables.iter().filter(|variable| is_wanted(variable)) {
             let key = key.named(&variable.name);
             let values = &mut state[variable.range.clone()];
             match &variable.init {
@@ -137,7 +151,7 @@ impl Graph {
     fn check_init(&self, name: &str, role: Role, dims: &[usize], init: &Init) -> Result<()> {
         let allowed = |value: &f32| value.is_finite() || (role == Role::Transient && !value.is_nan());
         if let Init::Orthogonal(_) = init {
-            // Gram–Schmidt runs on one thread, without vectors.
+            // It runs on one thread, and no deadline covers it.
             let columns = dims.last().map_or(1, |&last| last.max(1));
             let operations = width(dims).saturating_mul(columns.min(width(dims) / columns)).saturating_mul(1000);
             within(operations, self.limits.operations, || format!("the cost of making `{name}` orthogonal"))?;
@@ -160,58 +174,4 @@ impl Graph {
 
 fn fill_with(values: &mut [f32], value: impl Fn(u32) -> f32) {
     values.iter_mut().zip(0..).for_each(|(slot, index)| *slot = value(index));
-}
-
-/// Fills a matrix with orthogonal vectors of length `gain`. Gram–Schmidt on normal vectors is uniform over such
-/// matrices.
-fn orthogonal(values: &mut [f32], columns: usize, gain: f32, key: Key) {
-    let rows = values.len() / columns;
-    let len = rows.max(columns);
-    let mut vectors: Vec<f64> = (0..values.len() as u32).map(|index| key.normal(index).into()).collect();
-    for index in 0..rows.min(columns) {
-        let (earlier, rest) = vectors.split_at_mut(index * len);
-        let vector = &mut rest[..len];
-        for unit in earlier.chunks_exact(len) {
-            let along = dot(unit, vector);
-            vector.iter_mut().zip(unit).for_each(|(value, unit)| *value -= along * unit);
-        }
-        let norm = dot(vector, vector).sqrt();
-        for (position, value) in vector.iter_mut().enumerate() {
-            *value /= norm;
-            let (row, column) = if rows >= columns { (position, index) } else { (index, position) };
-            values[row * columns + column] = gain * *value as f32;
-        }
-    }
-}
-
-/// A dot product, kept in eight independent sums so that no addition waits for the one before.
-fn dot(a: &[f64], b: &[f64]) -> f64 {
-    let mut sums = [0.0; 8];
-    let ((a, a_rest), (b, b_rest)) = (a.as_chunks::<8>(), b.as_chunks::<8>());
-    for (a, b) in a.iter().zip(b) {
-        sums = std::array::from_fn(|lane| sums[lane] + a[lane] * b[lane]);
-    }
-    sums.into_iter().chain(a_rest.iter().zip(b_rest).map(|(a, b)| a * b)).sum()
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn orthogonal_matrices_are_orthogonal_along_their_shorter_side() {
-        for (rows, columns) in [(7, 3), (3, 7), (5, 5)] {
-            let mut matrix = vec![0.0; rows * columns];
-            orthogonal(&mut matrix, columns, 2.0, Key::new(1));
-            let at = |vector: usize, i: usize| {
-                matrix[if rows >= columns { i * columns + vector } else { vector * columns + i }]
-            };
-            for a in 0..rows.min(columns) {
-                for b in 0..rows.min(columns) {
-                    let dot: f32 = (0..rows.max(columns)).map(|i| at(a, i) * at(b, i)).sum();
-                    assert!((dot - if a == b { 4.0 } else { 0.0 }).abs() < 1e-5);
-                }
-            }
-        }
-    }
 }

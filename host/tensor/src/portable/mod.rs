@@ -3,15 +3,12 @@
 //! The program's rows must be independent of each other. The steps are the input format of `plugins/player`, the
 //! interpreter that a WebAssembly export embeds, so their types are included from the player's source.
 
+mod translate;
+
 #[path = "../../../../plugins/player/src/steps.rs"]
 mod steps;
 
 pub use self::steps::{Action, Function, Geometry, Step};
-use crate::compile::{Setting, specialise};
-use crate::error::{Result, invalid};
-use crate::graph::{Graph, Program};
-use crate::op::{Axis, Binary, Op, Product, Unary, Window};
-use crate::shape::{Lead, Size};
 
 /// A program for one row, as a list of steps with the weights that they use.
 #[derive(Debug, Clone, Default)]
@@ -45,105 +42,10 @@ impl Portable {
         if width == 1 { single } else { self.push(Action::Repeat([1, width, 1]), &[single], width) }
     }
 
-    /// Appends a recorded program, with its weights taken from `state`.
-    ///
-    /// `read` is given the name and width of each column that the program reads, and returns the step that supplies it.
-    /// The result has the name of each column that the program writes, with the step that computes it.
-    pub fn append(
-        &mut self,
-        (graph, program, exploring): (&Graph, Program, bool),
-        state: &[f32],
-        read: &mut dyn FnMut(&mut Self, &str, usize) -> usize,
-    ) -> Result<Vec<(String, usize)>> {
-        let size = Size { time: 1, batch: 1 };
-        let setting = Setting { size, whole: size, exploring, valid: None, shows: false };
-        let (flat, roots) = specialise(graph, program, setting)?;
-        let (mut placed, mut written) = (Vec::<usize>::new(), Vec::new());
-        for (node, live) in flat.nodes.iter().zip(flat.live(roots.all())) {
-            // Dead nodes are skipped, since some have no portable form: a loss that only its gradient needs, for
-            // example.
-            if !live {
-                placed.push(usize::MAX);
-                continue;
-            }
-            let (operands, width) = (Vec::from_iter(node.args.iter().map(|&arg| placed[arg])), node.width);
-            let axis = |Axis { outer, len, inner }| [outer, len, inner];
-            let mut step = match node.op {
-                Op::Constant(bits) => self.filled(f32::from_bits(bits), width),
-                Op::Iota => self.constant(&Vec::from_iter((0..width).map(|index| index as f32))),
-                Op::State(offset) => self.constant(&state[offset..][..width]),
-                Op::Random { .. } => self.push(Action::Random, &[], width),
-                Op::Read(column) => read(self, &graph.column_spec(column).name, width),
-                Op::Write(column) => {
-                    written.push((graph.column_spec(column).name.clone(), operands[0]));
-                    operands[0]
-                }
-                Op::Mark(_) | Op::Detach | Op::Unary(Unary::Copy) => operands[0],
-                Op::Spread => self.push(Action::Spread, &operands, width),
-                Op::Unary(function) => self.apply(unary(function), &operands),
-                Op::Binary(function) => self.binary(function, [operands[0], operands[1]]),
-                Op::Select => self.apply(Function::Select, &operands),
-                Op::Repeat(along) => self.push(Action::Repeat(axis(along)), &operands, width),
-                Op::Slice { axis: along, start, len } => {
-                    self.push(Action::Slice(axis(along), start, len), &operands, width)
-                }
-                Op::Permute { ref dims, ref order } => {
-                    self.push(Action::Permute(dims.clone(), order.clone()), &operands, width)
-                }
-                Op::Reduce(fold, along) => {
-                    let function = if fold.binary() == Binary::Add { Function::Add } else { Function::Max };
-                    self.push(Action::Reduce(function, axis(along)), &operands, width)
-                }
-                Op::Concat { outer } => self.push(Action::Concat(outer), &operands, width),
-                Op::Product(Product::Forward, Window { image, kernel, stride, padding, inputs, outputs }, _) => self
-                    .push(
-                        Action::Convolve(Geometry { image, kernel, stride, padding, inputs, outputs }),
-                        &operands,
-                        width,
-                    ),
-                _ => {
-                    return Err(invalid(
-                        "export",
-                        "a program that takes a layer's gradient, or pools its rows, has no portable form".into(),
-                    ));
-                }
-            };
-            if node.lead != Lead::None && matches!(node.op, Op::Constant(_) | Op::Iota) {
-                step = self.push(Action::Spread, &[step], width);
-            }
-            placed.push(step);
-        }
-        Ok(written)
-    }
-
     /// Appends a step that holds `value` `width` times in every row, and returns its number.
     pub fn filled(&mut self, value: f32, width: usize) -> usize {
         let single = self.constant(&[value]);
         self.widen(single, width)
-    }
-
-    fn binary(&mut self, function: Binary, [a, b]: [usize; 2]) -> usize {
-        let (function, b) = match function {
-            Binary::Add => (Function::Add, b),
-            Binary::Sub => (Function::Sub, b),
-            Binary::Mul => (Function::Mul, b),
-            Binary::Div => (Function::Div, b),
-            Binary::Min => (Function::Min, b),
-            Binary::Max => (Function::Max, b),
-            Binary::Less => (Function::Less, b),
-            Binary::LessEqual => (Function::LessOrEqual, b),
-            Binary::Equal => (Function::Equal, b),
-            Binary::Gate => {
-                let zero = self.filled(0.0, self.steps[b].width);
-                let open = self.apply(Function::Less, &[zero, b]);
-                return self.apply(Function::Select, &[open, a, zero]);
-            }
-            Binary::TanhSlope => {
-                let operands = [self.filled(1.0, self.steps[b].width), self.apply(Function::Mul, &[b, b])];
-                (Function::Mul, self.apply(Function::Sub, &operands))
-            }
-        };
-        self.apply(function, &[a, b])
     }
 
     /// For each step, whether it is one of the steps `roots` or one of them depends on it.
@@ -175,24 +77,5 @@ impl Portable {
         }
         roots.iter_mut().for_each(|root| *root = moved[*root]);
         kept
-    }
-}
-
-fn unary(function: Unary) -> Function {
-    match function {
-        Unary::Copy => unreachable!("a copy is its operand"),
-        Unary::Neg => Function::Neg,
-        Unary::Abs => Function::Abs,
-        Unary::Exp => Function::Exp,
-        Unary::Log => Function::Log,
-        Unary::Sqrt => Function::Sqrt,
-        Unary::Tanh => Function::Tanh,
-        Unary::Sigmoid => Function::Sigmoid,
-        Unary::Relu => Function::Relu,
-        Unary::Softplus => Function::Softplus,
-        Unary::Sin => Function::Sin,
-        Unary::Cos => Function::Cos,
-        Unary::Floor => Function::Floor,
-        Unary::Finite => Function::Finite,
     }
 }

@@ -1,7 +1,10 @@
-//! The engine as a whole, on both back ends. A missing GPU adapter fails these tests.
+//! The engine as a whole, on both back ends and in both exports. A missing GPU adapter or ONNX Runtime fails these tests.
 
 mod agreement;
+mod executors;
+mod exports;
 mod limits;
+mod loops;
 mod operations;
 mod programs;
 mod rig;

@@ -117,8 +117,95 @@ fn record(g: &mut Graph, name: &str, x: &[Tensor]) -> Result<Tensor> {
         "bernoulli_kl" => call!(g, kl(bernoulli(a, None), bernoulli(b, None))),
         "normal_kl" => call!(g, kl(gaussian(a, b), gaussian(x[2], x[3]))),
         "tanh_log_slope" => g.tanh_log_slope(a)?,
-        _ => panic!("no case `{name}`"),
+        _ => record_indexing(g, name, x)?,
     })
+}
+
+fn record_indexing(g: &mut Graph, name: &str, x: &[Tensor]) -> Result<Tensor> {
+    let (a, b) = (x[0], x[1 % x.len()]);
+    Ok(match name {
+        "gather" => call!(g, gather(a, 1, { index(g, b)? })),
+        "gather_last" => call!(g, gather(a, -1, { index(g, b)? })),
+        "gather_from_table" => call!(g, gather(a, 0, { index(g, b)? })),
+        "index_select" | "index_select_shared" => call!(g, index_select(a, 1, { index(g, b)? })),
+        "long_take" => call!(g, take(a, binary(Mul, { index(g, b)? }, scalar(17.0)))),
+        "scatter_add" => call!(g, scatter(a, 0, { index(g, b)? }, x[2], Update::Add)),
+        "index_put" => call!(g, index_put(a, 0, { index(g, b)? }, x[2], Update::Replace)),
+        "index_add" => call!(g, index_put(a, 0, { index(g, b)? }, x[2], Update::Add)),
+        "sum_by_index" => call!(g, sum_by_index(a, { index(g, b)? }, 3)),
+        "one_hot_linear" => {
+            let chosen = call!(g, one_hot(binary(Mul, { index(g, b)? }, scalar(140.0)), 300));
+            call!(g, linear(concat(&[a, chosen], 0), x[2], { Some(x[3]) }))
+        }
+        "top_k" => {
+            let [values, indices] = g.top_k(a, 3)?;
+            g.binary(Add, values, indices)?
+        }
+        "slice_time" => call!(g, binary(Mul, slice_time(a, -2, 2), step(a, 1))),
+        "step_number" => call!(g, binary(Mul, a, step_number())),
+        "loop" | "loop_until" => {
+            let LoopBody { round, carries } = g.begin_loop(4, &[a])?;
+            let h = call!(g, unary(Tanh, binary(Add, linear(carries[0], b, None), binary(Div, round, scalar(4.0)))));
+            let until = call!(g, binary(Less, scalar(0.3), slice(h, 0, 0, 1)));
+            g.end_loop(&[h], (name == "loop_until").then_some(until))?[0]
+        }
+        _ => record_layer(g, name, x)?,
+    })
+}
+
+fn record_layer(g: &mut Graph, name: &str, x: &[Tensor]) -> Result<Tensor> {
+    let (a, b) = (x[0], x[1 % x.len()]);
+    Ok(match name {
+        "matmul_second_order" => {
+            let y = call!(g, unary(Tanh, matmul(a, b)));
+            call!(g, grad({ total(g, y)? }, a))
+        }
+        _ if name.starts_with("matmul") => g.matmul(a, b)?,
+        "softmax" => g.softmax(a)?,
+        "max_pool" => g.max_pool2d(a, [3, 2], [2, 1], [1, 0])?,
+        "tied_max_pool" => {
+            call!(g, max_pool2d(binary(Add, binary(Sub, a, detach(a)), unary(Floor, a)), [3; 2], [2; 2], [1; 2]))
+        }
+        "avg_pool" => g.avg_pool2d(a, [3, 2], [2, 1], [1, 0])?,
+        "conv_transpose" => g.conv_transpose2d(a, b, Some(x[2]), [2, 3], [1, 0], [1, 2])?,
+        "pad_value" => g.pad(a, -1, 2, 1, Padding::Value(0.5))?,
+        "pad_edge" => g.pad(a, -1, 2, 3, Padding::Edge)?,
+        "pad_reflect" => g.pad(a, -1, 2, 3, Padding::Reflect)?,
+        "pad_wrap" => g.pad(a, -1, 2, 3, Padding::Wrap)?,
+        "atan2" => g.binary(Atan2, a, b)?,
+        "remainder" => call!(g, binary(Remainder, binary(Mul, a, scalar(3.01)), b)),
+        "floor_div" => call!(g, binary(Mul, binary(FloorDiv, binary(Mul, a, scalar(3.01)), b), a)),
+        _ => {
+            let whole = |g: &mut Graph, x| -> Result<Tensor> {
+                Ok(call!(g, binary(Mul, unary(Floor, binary(Mul, x, scalar(50.0))), scalar(100_003.0))))
+            };
+            let operands = [whole(g, a)?, whole(g, b)?];
+            call!(
+                g,
+                binary(Add, binary(Remainder, { record_bits(g, name, operands)? }, scalar(101.0)), binary(Mul, a, b))
+            )
+        }
+    })
+}
+
+fn record_bits(g: &mut Graph, name: &str, [a, b]: [Tensor; 2]) -> Result<Tensor> {
+    let odd = |g: &mut Graph, divisor| -> Result<Tensor> {
+        Ok(call!(g, binary(BitOr, binary(FloorDiv, b, scalar(divisor)), scalar(1.0))))
+    };
+    let (function, b) = match name {
+        "whole_remainder" => (Remainder, odd(g, 1000.0)?),
+        "whole_floor_div" => (FloorDiv, odd(g, 100_000.0)?),
+        "bit_and" => (BitAnd, b),
+        "bit_or" => (BitOr, b),
+        "bit_xor" => (BitXor, b),
+        "shift_left" => (ShiftLeft, call!(g, binary(Remainder, b, scalar(37.0)))),
+        "shift_right" => (ShiftRight, call!(g, binary(Remainder, b, scalar(37.0)))),
+        "wrapping_add" => (WrappingAdd, b),
+        "wrapping_mul" => (WrappingMul, b),
+        "bit_count" => return g.unary(BitCount, a),
+        _ => panic!("no case `{name}`"),
+    };
+    g.binary(function, a, b)
 }
 
 #[test]

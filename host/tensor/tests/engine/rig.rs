@@ -52,7 +52,7 @@ pub struct Rig {
     pub time: usize,
     pub batch: usize,
     pub valid: Option<Column>,
-    columns: Vec<(Column, Vec<f32>)>,
+    pub columns: Vec<(Column, Vec<f32>)>,
     outputs: Vec<Output>,
 }
 

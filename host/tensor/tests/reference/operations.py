@@ -48,6 +48,50 @@ def slope(x: Tensor, w: Tensor) -> Tensor:
     return torch.autograd.grad(torch.tanh(x @ w).sum(), x, create_graph=True)[0]
 
 
+def whole(x: Tensor) -> Tensor:
+    """Integers of either sign, of up to 23 bits."""
+    return (x.detach() * 50).floor().long() * 100_003
+
+
+def bits(function: Callable[[Tensor, Tensor], Tensor]) -> Callable[[Tensor, Tensor], Tensor]:
+    """A remainder shows an error in any bit, which a relative tolerance would not."""
+    return lambda a, b: function(whole(a), whole(b)) % 101 + a * b
+
+
+def on_image(function: Callable[[Tensor], Tensor]) -> Callable[[Tensor], Tensor]:
+    return lambda x: function(x.permute(0, 3, 1, 2)).permute(0, 2, 3, 1)
+
+
+def transposed_conv(x: Tensor, w: Tensor, b: Tensor) -> Tensor:
+    return on_image(lambda x: F.conv_transpose2d(x, w.permute(3, 2, 0, 1), b, (2, 3), (1, 0), (1, 2)))(x)
+
+
+def replaced(x: Tensor, i: Tensor, values: Tensor) -> Tensor:
+    """One index at a time, since PyTorch leaves the winner among equal indices open."""
+    for turn in range(i.shape[1]):
+        x = x.scatter(1, index(i)[:, turn, None, None].expand(-1, 1, 2), values[:, turn, None])
+    return x
+
+
+def by_rows(function: Callable[..., Tensor], *operands: Tensor) -> Tensor:
+    return torch.stack([function(*row) for row in zip(*operands, strict=True)])
+
+
+def rounds(h: Tensor, w: Tensor, stops: bool) -> Tensor:
+    running = torch.ones(BATCH, 1, dtype=torch.bool)
+    for number in range(4):
+        h = torch.where(running, torch.tanh(h @ w + number / 4), h)
+        running = running & ~((h[:, :1] > 0.3) & stops)
+    return h
+
+
+def steepness(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """The gradient of a function at its first operand, so that the case checks the gradients of its gradient."""
+    return lambda *x: torch.autograd.grad(function(*x).tanh().sum(), x[0], create_graph=True)[0]
+
+
+LOW_BITS = 2**24 - 1
+
 CASES: dict[str, tuple[str, Callable[..., Tensor]]] = {
     "neg": ("B3", lambda x: -x),
     "abs": ("B3", torch.abs),
@@ -119,6 +163,54 @@ CASES: dict[str, tuple[str, Callable[..., Tensor]]] = {
     "normal": ("B2 W2 B2", lambda m, s, v: (Normal(m, s.exp()).log_prob(v) + 2 * Normal(m, s.exp()).entropy()).sum(-1)),
     "normal_kl": ("B2 W2 B2 B2", lambda m, s, n, t: kl_divergence(Normal(m, s.exp()), Normal(n, t.exp())).sum(-1)),
     "tanh_log_slope": ("B2", lambda x: (1 - x.tanh() ** 2).log().sum(-1)),
+    "atan2": ("B9 B9", torch.atan2),
+    "remainder": ("B9 W9", lambda a, b: torch.remainder(a * 3.01, b)),
+    "floor_div": ("B9 B9", lambda a, b: torch.floor_divide(a.detach() * 3.01, b.detach()) * a),
+    "whole_remainder": ("B9 B9", bits(lambda a, b: a % (b // 1000 | 1))),
+    "whole_floor_div": ("B9 B9", bits(lambda a, b: a // (b // 100_000 | 1))),
+    "bit_and": ("B9 B9", bits(torch.bitwise_and)),
+    "bit_or": ("B9 B9", bits(torch.bitwise_or)),
+    "bit_xor": ("B9 B9", bits(torch.bitwise_xor)),
+    "shift_left": ("B9 B9", bits(lambda a, b: a << b % 37 & LOW_BITS)),
+    "shift_right": ("B9 B9", bits(lambda a, b: a >> b % 37)),
+    "wrapping_add": ("B9 B9", bits(lambda a, b: a + b & LOW_BITS)),
+    "wrapping_mul": ("B9 B9", bits(lambda a, b: a * b & LOW_BITS)),
+    "bit_count": ("B9 B9", bits(lambda a, _: (a[..., None] >> torch.arange(24) & 1).sum(-1))),
+    "gather": ("B2,3,2 B2,4,2", lambda x, i: x.gather(2, index(i))),
+    "gather_last": ("T2,3 B1,4", lambda x, i: x.gather(3, index(i).expand(TIME, -1, 2, -1))),
+    "gather_from_table": ("W3,2 T4,2", lambda x, i: x.expand(TIME, BATCH, -1, -1).gather(2, index(i))),
+    "index_select": ("B2,3,2 B2,2", lambda x, i: by_rows(lambda x, i: x[:, i], x, index(i))),
+    "index_select_shared": ("B2,3,2 W4", lambda x, i: x[:, :, index(i)]),
+    "long_take": ("B40 B", lambda x, i: x.gather(1, 17 * index(i)[:, None])[:, 0]),
+    "scatter_add": ("B3,2 B4,2 B4,2", lambda x, i, v: x.scatter_add(1, index(i), v)),
+    "index_put": ("B3,2 B4 B4,2", replaced),
+    "index_add": ("W3,2 B4 W2", lambda x, i, v: by_rows(lambda i: x.index_add(0, i, v.expand(4, 2)), index(i))),
+    "sum_by_index": ("T4,2 T4", lambda v, i: v.new_zeros(3, 2).index_add(0, index(i).flatten(), v.reshape(-1, 2))),
+    "one_hot_linear": (
+        "B2 B W302,2 W2",
+        lambda x, i, w, b: torch.cat([x, F.one_hot(140 * index(i), 300)], -1) @ w + b,
+    ),
+    "top_k": ("B2,7", lambda x: torch.add(*x.sort(descending=True, stable=True))[..., :3]),
+    "matmul": ("B2,3,5 B2,5,6", torch.matmul),
+    "matmul_broadcast": ("T2,1,2,3 B2,3,2", lambda a, b: a @ b[:, None]),
+    "matmul_vectors": ("B11 B11", lambda a, b: (a * b).sum(-1)),
+    "matmul_unbatched": ("W2,5,7 W2,7,19", torch.matmul),
+    "matmul_shared_right": ("B2,3,4 W2,4,3", torch.matmul),
+    "matmul_shared_left": ("W3,4 B4", lambda a, b: b @ a.T),
+    "matmul_second_order": ("B2,3 B3,4", steepness(torch.matmul)),
+    "softmax": ("B2,9", lambda x: x.softmax(-1)),
+    "max_pool": ("B5,4,2", on_image(lambda x: F.max_pool2d(x, (3, 2), (2, 1), (1, 0)))),
+    "tied_max_pool": ("B4,4,1", on_image(lambda x: F.max_pool2d(x - x.detach() + x.detach().floor(), 3, 2, 1))),
+    "avg_pool": ("B5,4,2", on_image(lambda x: F.avg_pool2d(x, (3, 2), (2, 1), (1, 0)))),
+    "conv_transpose": ("B2,2,3 W3,2,2,3 W2", transposed_conv),
+    "pad_value": ("B2,4", lambda x: F.pad(x, (2, 1), value=0.5)),
+    "pad_edge": ("B2,4", lambda x: F.pad(x, (2, 3), "replicate")),
+    "pad_reflect": ("B2,4", lambda x: F.pad(x, (2, 3), "reflect")),
+    "pad_wrap": ("B2,4", lambda x: F.pad(x, (2, 3), "circular")),
+    "slice_time": ("T2", lambda x: x[-2:].transpose(0, 1) * x[1][:, None]),
+    "step_number": ("T", lambda x: x * torch.arange(TIME)[:, None]),
+    "loop": ("B3 W3,3", lambda h, w: rounds(h, w, False)),
+    "loop_until": ("B3 W3,3", lambda h, w: rounds(h, w, True)),
 }
 
 OPTIMIZERS: dict[str, Callable[[list[Tensor]], torch.optim.Optimizer]] = {

@@ -88,8 +88,8 @@ pub struct Graph {
 pub struct Node {
     #[prost(string, repeated, tag = "1")]
     pub input: Vec<String>,
-    #[prost(string, tag = "2")]
-    pub output: String,
+    #[prost(string, repeated, tag = "2")]
+    pub output: Vec<String>,
     #[prost(string, tag = "4")]
     pub op_type: String,
     #[prost(message, repeated, tag = "5")]
@@ -102,6 +102,10 @@ pub struct Attribute {
     pub name: String,
     #[prost(int64, optional, tag = "3")]
     pub i: Option<i64>,
+    #[prost(string, optional, tag = "4")]
+    pub s: Option<String>,
+    #[prost(message, optional, tag = "6")]
+    pub g: Option<Graph>,
     #[prost(int64, repeated, packed = "false", tag = "8")]
     pub ints: Vec<i64>,
     #[prost(int32, tag = "20")]
@@ -138,8 +142,8 @@ pub struct Type {
 pub struct TensorType {
     #[prost(int32, tag = "1")]
     pub elem_type: i32,
-    #[prost(message, required, tag = "2")]
-    pub shape: Shape,
+    #[prost(message, optional, tag = "2")]
+    pub shape: Option<Shape>,
 }
 
 #[derive(Clone, Message)]
@@ -158,11 +162,19 @@ pub struct Dimension {
 
 impl Attribute {
     pub fn int(name: &str, value: i64) -> Self {
-        Self { name: name.into(), i: Some(value), ints: Vec::new(), kind: 2 }
+        Self { name: name.into(), i: Some(value), kind: 2, ..Self::default() }
+    }
+
+    pub fn text(name: &str, value: &str) -> Self {
+        Self { name: name.into(), s: Some(value.into()), kind: 3, ..Self::default() }
+    }
+
+    pub fn graph(name: &str, value: Graph) -> Self {
+        Self { name: name.into(), g: Some(value), kind: 5, ..Self::default() }
     }
 
     pub fn ints(name: &str, values: &[usize]) -> Self {
-        Self { name: name.into(), i: None, ints: values.iter().map(|&value| value as i64).collect(), kind: 7 }
+        Self { name: name.into(), ints: values.iter().map(|&value| value as i64).collect(), kind: 7, ..Self::default() }
     }
 }
 
@@ -171,9 +183,11 @@ impl ValueInfo {
     pub fn batched(name: &str, element: Element, dims: &[usize]) -> Self {
         let fixed = dims.iter().map(|&size| Dimension { dim_value: size as i64, dim_param: String::new() });
         let dim = [Dimension { dim_value: 0, dim_param: "batch".into() }].into_iter().chain(fixed).collect();
-        Self {
-            name: name.into(),
-            kind: Type { tensor_type: TensorType { elem_type: element as i32, shape: Shape { dim } } },
-        }
+        Self::new(name, element, Some(Shape { dim }))
+    }
+
+    /// Without a shape, it may have any.
+    pub fn new(name: &str, element: Element, shape: Option<Shape>) -> Self {
+        Self { name: name.into(), kind: Type { tensor_type: TensorType { elem_type: element as i32, shape } } }
     }
 }
