@@ -44,7 +44,7 @@ fn build() -> Result<()> {
     for (name, path) in entries(&plugins.join("recipes"))? {
         recipes += &format!("({name:?}, include_str!({path:?})),");
     }
-    let mut sources = c_bindings(&plugins, &out)?;
+    let mut sources = bindings(&plugins, &out)?;
     for folder in ["../wit", "sdk", "templates", "Cargo.lock"].into_iter().chain(EMBEDDED) {
         let name = folder.strip_prefix("../").map_or_else(|| format!("plugins/{folder}"), String::from);
         list_files(&plugins.join(folder), &name, &mut sources)?;
@@ -58,8 +58,9 @@ fn build() -> Result<()> {
     Ok(())
 }
 
-/// Generates the C SDK's bindings. Returns each file's name among the sources, and its path.
-fn c_bindings(plugins: &Path, out: &Path) -> Result<Vec<(String, PathBuf)>> {
+/// Generates the C SDK's bindings, and the section that names a Go module's world. Returns each file's name among the
+/// sources, and its path.
+fn bindings(plugins: &Path, out: &Path) -> Result<Vec<(String, PathBuf)>> {
     let (wit, mut resolve, mut files) = (out.join("wit"), Resolve::default(), wit_bindgen_core::Files::default());
     fs::create_dir_all(&wit)?;
     for (name, path) in
@@ -69,11 +70,13 @@ fn c_bindings(plugins: &Path, out: &Path) -> Result<Vec<(String, PathBuf)>> {
     }
     let (package, _) = resolve.push_dir(&wit)?;
     let world = resolve.select_world(&[package], Some("stateful-environment"))?;
+    let mut section = Vec::new();
+    wit_component::embed_component_metadata(&mut section, &resolve, world, wit_component::StringEncoding::UTF8)?;
     wit_bindgen_c::Opts::default().build().generate(&mut resolve, world, &mut files)?;
-    let write = |(name, bytes): (&str, &[u8])| {
-        Ok((format!("plugins/sdk/c/{name}"), fs::write(out.join(name), bytes).map(|()| out.join(name))?))
+    let write = |(sdk, (name, bytes)): (&str, (&str, &[u8]))| {
+        Ok((format!("plugins/sdk/{sdk}/{name}"), fs::write(out.join(name), bytes).map(|()| out.join(name))?))
     };
-    files.iter().map(write).collect()
+    files.iter().map(|file| ("c", file)).chain([("go", ("world.bin", &*section))]).map(write).collect()
 }
 
 /// Adds a file, or all that a folder holds.

@@ -9,6 +9,15 @@ fail() { echo "error: $*" >&2; exit 1; }
 has() { command -v "$1" >/dev/null; }
 has_target() { [ -d "$(rustc --print target-libdir --target "$1" 2>/dev/null)" ]; }
 
+# Installs conda-forge's packages in a folder of $tools, or fails with some advice if there is no conda.
+conda_install() {
+    local folder=$tools/$1 advice=$2 conda
+    shift 2
+    conda=$(command -v micromamba || command -v mamba || command -v conda) || fail "$advice"
+    say "installing conda-forge's $* in $folder"
+    "$conda" create -y -q -p "$folder" --override-channels -c conda-forge "$@" >&2
+}
+
 # Puts a Rust that builds for WebAssembly on PATH, and sets `wasm_target`.
 need_rust() {
     has cargo || PATH=$PATH:$HOME/.cargo/bin
@@ -19,12 +28,8 @@ need_rust() {
             say "adding the target $wasm_target with rustup"
             rustup target add $wasm_target >&2 && return
         fi
-        local conda
-        conda=$(command -v micromamba || command -v mamba || command -v conda) ||
-            fail "install Rust 1.95 or later from https://rustup.rs, and run \`rustup target add $wasm_target\`"
-        say "installing conda-forge's Rust in $tools/rust"
-        "$conda" create -y -q -p "$tools/rust" --override-channels -c conda-forge \
-            rust=1.96.0 rust-std-wasm32-unknown-unknown=1.96.0 >&2
+        conda_install rust "install Rust 1.95 or later from https://rustup.rs, and run \`rustup target add $wasm_target\`" \
+            rust=1.96.0 rust-std-wasm32-unknown-unknown=1.96.0
     fi
     wasm_target=wasm32-unknown-unknown
     export PATH=$tools/rust/bin:$PATH
@@ -72,11 +77,22 @@ need_browser() {
     has chromium-headless-shell || has chromium || apt_install "headless Chromium" chromium-headless-shell
 }
 
-# Puts the compilers for plugins in C, Python and JavaScript on PATH, with the linters.
+# Puts Go 1.26 or later on PATH.
+need_go() {
+    [[ $(go version 2>/dev/null) =~ go1\.([0-9]+) ]] && [ "${BASH_REMATCH[1]}" -ge 26 ] && return
+    if [ ! -x "$tools/go/bin/go" ]; then
+        conda_install go "install Go 1.26 or later from https://go.dev/dl" go-nocgo=1.26.3
+    fi
+    export PATH=$tools/go/bin:$PATH
+}
+
+# Puts the compilers for plugins in C, C++, Go, Python and JavaScript on PATH, with the linters.
 need_toolchains() {
     [ -n "${WASI_SDK_PATH:-}" ] ||
-        echo 'int main(void) { return 0; }' | clang-19 --target=wasm32-wasi -xc - -o /dev/null 2>/dev/null ||
-        apt_install "clang for WASI" clang-19 lld-19 wasi-libc libclang-rt-19-dev-wasm32
+        printf '#include <new>\nint main() { delete new int; }\n' |
+        clang++-19 --target=wasm32-wasi -fno-exceptions -xc++ - -o /dev/null 2>/dev/null ||
+        apt_install "clang for WASI" clang-19 lld-19 wasi-libc libclang-rt-19-dev-wasm32 libc++-19-dev-wasm32 libc++abi-19-dev-wasm32
+    need_go
     need_python tools .dev/requirements.txt
     has npm || fail "install Node.js 20 or later, with npm"
     if ! cmp -s "$root/.dev/package-lock.json" "$tools/node/installed.json"; then

@@ -1,8 +1,8 @@
-"""Uses all of the SDK, as `gauge.c` and `gauge.js` do theirs. It can also go wrong in the ways that authors do."""
+"""Uses all of the SDK, as the gauge in each other language does. It can also go wrong in the ways that authors do."""
 
 import random
 
-from sandlot import Box, Discrete, Environment, Error, MultiBinary, MultiDiscrete, Option, Spec
+from sandlot import Box, Canvas, Discrete, Environment, Error, MultiBinary, MultiDiscrete, Option, Spec, Task
 
 FAULTS = ["none", "bounds", "short", "nan", "global", "seedless", "shared", "stale", "forgetful", "mask", "read"]
 FAULTS += ["info", "metric"]
@@ -10,12 +10,13 @@ shared = {"steps": 0}
 
 
 class Gauge(Environment):
-    """Shows what it was given."""
+    """Shows what it was "given"."""
 
-    length = Option(4, min=1)
+    length = Option(4, "The steps in an episode.", min=1, max=1000)
     pay = Option(1.0, live=True)
     label = Option("plain")
     negate = Option(False)
+    levels = Option("none", choices=["none", "two"])
     fault = Option("none", choices=FAULTS)
     age = 0
 
@@ -24,7 +25,7 @@ class Gauge(Environment):
             raise Error("13 is unlucky", option="length")
         return Spec(
             observation={
-                "seen": Box(4, -99, 99),
+                "seen": Box(4, [-99] * 4, [99, 98, 97, 96], features=["one", "several", "switches", "dial"]),
                 "picture": Box([2, 2, 1], dtype="u8"),
                 "dice": Discrete(100, critic_only=True),
             },
@@ -36,11 +37,13 @@ class Gauge(Environment):
             },
             time_limit=6,
             metrics=["letters"],
+            tasks=[Task("easy", baseline=0), Task("hard", split="test")] if self.levels == "two" else [],
+            goal="min" if self.levels == "two" else "max",
         )
 
-    def reset(self, rng):
+    def reset(self, rng, task=0):
         self.rng = {"global": random, "seedless": random.Random(1)}.get(self.fault, rng)
-        self.steps, self.last = 0, [0, 0, 0, 0]
+        self.steps, self.last, self.task = 0, [0, 0, 0, 0], task
         return self.show()
 
     def show(self):
@@ -65,10 +68,15 @@ class Gauge(Environment):
                 print("the level is", level.read())
         if self.fault == "info":
             return self.show(), 0.0, False, {"lives": 3}
-        return self.show(), -self.pay if self.negate else self.pay, self.steps == self.length
+        return self.show(), self.task + (-self.pay if self.negate else self.pay), self.steps == self.length
 
     def render(self):
-        return [[(self.steps, 0, 255)] * 3] * 2
+        canvas = Canvas(24, (-1, 0), (5, 4))
+        canvas.rectangle((-2, 0), (self.steps, 1), Canvas.INK)
+        canvas.disc((self.steps, 3), 1.1, Canvas.BLUE)
+        canvas.line((0, 1), (4, self.steps), 0.6, Canvas.ORANGE)
+        canvas.polygon([(-1, 4), (1, 3), (0, 1.4)], Canvas.INK)
+        return canvas
 
     def stumble(self):
         return {}["missing"]

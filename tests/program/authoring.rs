@@ -1,13 +1,13 @@
-//! `plugin new` and `plugin build`, and the SDKs of each language.
+//! `plugin new` and `plugin build`, and the templates of each language.
 
 use std::path::Path;
 
-use crate::rig::{Desk, Output, SMALL, lines, listed, number, set};
-use crate::workshop::{build, gauge, generated};
+use crate::rig::{Desk, Output, SMALL, listed, number, set};
+use crate::workshop::{build, generated};
 
 #[test]
 fn the_same_environment_in_every_language_trains_to_its_target_with_one_recipe() {
-    for language in ["rust", "c", "python", "js", "ts"] {
+    for language in ["rust", "c", "cpp", "go", "python", "js", "ts"] {
         let (desk, plugin) = (Desk::new(), generated(&format!("--kind env --lang {language}")));
         assert_eq!(desk.json(&format!("plugin check {plugin}"))["ok"], true);
         desk.json(&format!("train --env {plugin} --set env.reach=12 --device cpu --steps 20k --out run"));
@@ -71,63 +71,19 @@ fn a_copy_of_a_built_in_is_that_built_in() {
 }
 
 #[test]
-fn every_sdk_passes_parts_masks_options_and_metrics_alike() {
-    let desk = Desk::new();
-    let trace = |language: &str, length: u32| {
-        let flags = set(&format!("env.length={length} env.negate=true env.pay=[[0,0],[16,4]]"));
-        let mut steps = lines(&desk.run(&format!("trace {} --steps 20 {flags}", gauge(language))).ends(0, &[]).stdout);
-        // Each SDK has its own generator.
-        steps
-            .iter_mut()
-            .for_each(|step| ["obs", "next_obs"].into_iter().for_each(|key| drop(step[key]["dice"].take())));
-        steps
-    };
-    let (short, long) = (trace("py", 4), trace("py", 9));
-    assert!(short[3]["terminated"] == true && long[5]["truncated"] == true && short[8]["reward"] == -2.0);
-    assert_eq!(short[1]["next_obs"]["seen"][3], short[1]["action"]["dial"][0]);
-    for language in ["c", "js"] {
-        assert_eq!((&trace(language, 4), &trace(language, 9)), (&short, &long), "{language}");
-    }
-    for language in ["py", "c", "js"] {
-        let env = gauge(language);
-        assert_eq!(desk.json(&format!("plugin check {env}"))["ok"], true);
-        assert_eq!(
-            desk.json(&format!(r#"eval --env {env} --policy random --set env.label=a"b\c"#))["metrics"]["letters"],
-            5.0
-        );
-        desk.run(&format!("trace {env} --set env.length=13")).ends(2, &["13 is unlucky"]);
-
-        let whole = desk.json(&format!("train --env {env} {SMALL} --set env.length=5 --steps 256"));
-        desk.json(&format!("train --env {env} {SMALL} --set env.length=5 --steps 128 --out {language}"));
-        assert_eq!(desk.json(&format!("resume {language} --steps 256"))["weights_sha256"], whole["weights_sha256"]);
-    }
-}
-
-#[test]
-fn a_trap_shows_the_guests_own_message_and_stack() {
-    for (language, phrases) in [
-        ("py", &["KeyError: 'missing'", "File \"plugin.py\", line", "in stumble\n    return {}[\"missing\"]"][..]),
-        ("js", &["RangeError: missing\n    in stumble\n    in step", "[gauge-js] about to stumble"]),
-        ("c", &["missing\n", "    in stumble\n", "[gauge-c] about to stumble"]),
-    ] {
-        Desk::new().run(&format!("trace {} --set env.label=raise", gauge(language))).ends(1, phrases);
-    }
-    let phrases = ["the probe gave up at probes/probe-env/src/lib.rs:", "\n    in probe_env::misbehave\n"];
-    Desk::new().run("trace probe-env --set env.fault=panic").ends(1, &phrases);
-}
-
-#[test]
 fn a_missing_tool_comes_with_the_command_that_installs_it() {
     for (language, cure) in [
         ("rust", "rustup.rs"),
         ("c", "apt-get install clang-19"),
+        ("cpp", "libc++-19-dev-wasm32 libc++abi-19-dev-wasm32"),
+        ("go", "go.dev/dl"),
         ("python", "pip install 'componentize-py"),
         ("js", "install nodejs"),
     ] {
         let desk = Desk::new();
         desk.run(&format!("plugin new own --kind env --lang {language}")).ends(0, &["sandlot plugin check own/"]);
         let mut command = desk.wrapped(&[], "plugin build own");
-        Output::of(command.env("PATH", "").env_remove("WASI_SDK_PATH").spawn().unwrap())
+        Output::of(command.env("PATH", "").env_remove("WASI_SDK_PATH").env_remove("GOROOT").spawn().unwrap())
             .ends(2, &["is not installed", cure]);
     }
 }
@@ -164,9 +120,18 @@ fn nothing_is_overwritten_by_a_command_that_fails() {
 #[test]
 fn the_guides_code_is_that_of_the_templates() {
     let (root, mut found) = (Path::new(env!("CARGO_MANIFEST_DIR")), 0);
-    for guide in
-        ["writing-environments", "writing-policies", "writing-algorithms", "agents", "tasks", "wrappers", "stages"]
-    {
+    for guide in [
+        "writing-environments",
+        "c",
+        "cpp",
+        "go",
+        "writing-policies",
+        "writing-algorithms",
+        "agents",
+        "tasks",
+        "wrappers",
+        "stages",
+    ] {
         let text = std::fs::read_to_string(root.join(format!("docs/{guide}.md"))).unwrap();
         for block in text
             .split("```")

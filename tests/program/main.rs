@@ -3,6 +3,7 @@
 mod api;
 mod authoring;
 mod batches;
+mod c_games;
 mod chaos;
 mod check;
 mod checkpoints;
@@ -23,6 +24,7 @@ mod gymnasium;
 mod habits;
 mod hints;
 mod init;
+mod languages;
 mod learning;
 mod package;
 mod parity;

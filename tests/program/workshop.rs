@@ -10,7 +10,10 @@ use crate::rig::{Desk, Output};
 pub fn build(desk: &Desk, line: &str) -> Output {
     let target = Path::new(env!("CARGO_TARGET_TMPDIR")).join("plugins");
     let mut command = desk.wrapped(&[], &format!("plugin build {line}"));
-    command.env("CARGO_TARGET_DIR", target).env("CFLAGS", "-Werror").env_remove("CARGO_PROFILE_RELEASE_INCREMENTAL");
+    command
+        .env("CARGO_TARGET_DIR", target)
+        .envs([("CFLAGS", "-Werror"), ("CXXFLAGS", "-Werror")])
+        .env_remove("CARGO_PROFILE_RELEASE_INCREMENTAL");
     Output::of(command.spawn().unwrap())
 }
 
@@ -46,8 +49,9 @@ pub fn generated(flags: &str) -> String {
 pub fn written(name: &str, file: &str) -> String {
     built(name, |desk| {
         let (source, end) = (Path::new(env!("CARGO_MANIFEST_DIR")).join(file), file.rsplit('.').next().unwrap());
-        desk.run(&format!("plugin new {name} --kind env --lang {end}")).ends(0, &[]);
-        desk.write(&format!("{name}/plugin.{end}"), std::fs::read(source).unwrap());
+        let (language, main) = if end == "rs" { ("rust", "src/lib.rs".into()) } else { (end, format!("plugin.{end}")) };
+        desk.run(&format!("plugin new {name} --kind env --lang {language}")).ends(0, &[]);
+        desk.write(&format!("{name}/{main}"), std::fs::read(source).unwrap());
     })
 }
 

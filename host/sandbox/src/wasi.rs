@@ -27,8 +27,9 @@ impl HostMonotonicClock for Clock {
         1
     }
 
+    /// Go's runtime refuses to start if this is 0.
     fn now(&self) -> u64 {
-        self.0.load(Ordering::Relaxed)
+        self.0.load(Ordering::Relaxed).saturating_add(1)
     }
 }
 
@@ -38,7 +39,7 @@ impl HostWallClock for Clock {
     }
 
     fn now(&self) -> Duration {
-        Duration::from_nanos(HostMonotonicClock::now(self))
+        Duration::from_nanos(self.0.load(Ordering::Relaxed))
     }
 }
 

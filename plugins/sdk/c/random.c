@@ -4,11 +4,15 @@
 
 #include "sandlot.h"
 
-double sandlot_uniform(sandlot_rng *rng, double low, double high) {
+uint64_t sandlot_bits(sandlot_rng *rng) {
     uint64_t bits = rng->state += 0x9e3779b97f4a7c15;
     bits = (bits ^ bits >> 30) * 0xbf58476d1ce4e5b9;
     bits = (bits ^ bits >> 27) * 0x94d049bb133111eb;
-    return low + (high - low) * (double)((bits ^ bits >> 31) >> 11) * 0x1p-53;
+    return bits ^ bits >> 31;
+}
+
+double sandlot_uniform(sandlot_rng *rng, double low, double high) {
+    return low + (high - low) * (double)(sandlot_bits(rng) >> 11) * 0x1p-53;
 }
 
 double sandlot_normal(sandlot_rng *rng) {

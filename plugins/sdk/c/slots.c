@@ -1,217 +1,235 @@
 // Runs the episodes of an instance behind the batched interface.
 
+#include "slots.h"
+
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "documents.h"
+#include "pointers.h"
 
-// A part of the observation, a mask or a metric: a row for each slot, and one for each episode that a step has ended.
-typedef struct {
-    char *name, *final_name;
-    size_t row_bytes;
-    uint8_t *rows, *finals;
-} column;
+sandlot_instance sandlot_own;
 
-typedef struct {
-    sandlot_episode episode;
-    uint32_t steps;
-    uint64_t upcoming;
-} slot;
+// The episodes that the current step has ended, with a column for each metric.
+static struct {
+    size_t count, metric_count;
+    char *names[SANDLOT_MAX_METRICS];
+    float *metrics[SANDLOT_MAX_METRICS];
+    // In a game, these flags are those of whole slots.
+    uint8_t *terminated, *truncated;
+} ended;
 
-static sandlot_spec spec;
-static column columns[2 * SANDLOT_MAX_PARTS + SANDLOT_MAX_METRICS];
-// The columns are ordered as observations, masks and metrics. These are the indices at which each kind ends.
-static size_t observations_end, masks_end, metrics_end;
-static slot *slots;
-static size_t count;
-static float *rewards;
-static uint8_t *terminated, *truncated;
+static bool is_game(void) { return sandlot_own.spec.groups[0].name; }
 
-static void *zeros(size_t items, size_t size) {
-    void *memory = calloc(items, size ? size : 1);
-    if (!memory) sandlot_fail("it is out of memory");
-    return memory;
-}
-
-// This canary follows each buffer that the plugin writes to, so that a write past the end is caught and reported.
-static const uint64_t FENCE = 0x5a4d10755a4d1075;
-
-static uint8_t *fenced(size_t items, size_t size) {
-    uint8_t *memory = zeros(1, items * size + sizeof FENCE);
-    memcpy(memory + items * size, &FENCE, sizeof FENCE);
-    return memory;
-}
-
-static bool is_intact(const void *memory, size_t bytes) { return memcmp((const uint8_t *)memory + bytes, &FENCE, sizeof FENCE) == 0; }
-
-// The bytes in one value of a part, or the entries in its mask.
-static size_t size_of(const sandlot_part *part, bool mask) {
-    size_t product = 1, sum = 0, axes = 0;
-    for (; axes < SANDLOT_MAX_SIZES && part->sizes[axes]; axes++) {
-        product *= part->sizes[axes];
-        sum += part->sizes[axes];
+static void open_tables(void) {
+    const sandlot_spec *spec = &sandlot_own.spec;
+    EACH_GROUP(group, spec) {
+        sandlot_table_open(&sandlot_own.tables[sandlot_own.table_count++], group, sandlot_own.agents, sandlot_own.count);
+        sandlot_own.agents += group->agents;
     }
-    if (mask) return sum;
-    if (part->space == SANDLOT_DISCRETE || part->space == SANDLOT_MULTI_DISCRETE) return 4 * axes;
-    return part->space == SANDLOT_BYTES ? product : 4 * product;
+    if (is_game()) return;
+    sandlot_group alone = {.agents = 1};
+    memcpy(alone.observation, spec->observation, sizeof alone.observation);
+    memcpy(alone.action, spec->action, sizeof alone.action);
+    sandlot_table_open(sandlot_own.tables, &alone, 0, sandlot_own.count);
+    sandlot_own.table_count = sandlot_own.agents = 1;
 }
 
-static char *joined(const char *prefix, const char *name) {
-    size_t size = strlen(prefix) + strlen(name) + 1;
-    char *both = zeros(size, 1);
-    snprintf(both, size, "%s%s", prefix, name);
-    return both;
-}
-
-static uint8_t *add_column(const char *prefix, const char *final_prefix, const char *name, size_t row_bytes) {
-    column added = {joined(prefix, name), joined(final_prefix, name), row_bytes, fenced(count, row_bytes), zeros(count, row_bytes)};
-    columns[metrics_end++] = added;
-    return added.rows;
-}
-
-static void deliver(const char *name, void *data, size_t bytes) {
-    sandlot_plugin_results_put(&(WORLD(string_t)){(uint8_t *)name, strlen(name)}, &(WORLD(list_u8_t)){data, bytes});
-}
-
-static uint8_t *row_of(size_t index, size_t slot) { return columns[index].rows + slot * columns[index].row_bytes; }
-
-static void observe(void) {
-    if (!is_intact(slots[0].episode.state, sandlot_env.state_size)) sandlot_fail("it wrote past its state: is `.state_size` right?");
-    for (column *own = columns; own < columns + masks_end; own++) {
-        if (!is_intact(own->rows, count * own->row_bytes)) sandlot_fail("it wrote past the end of `%s`: are its size and type right?", own->name);
-        deliver(own->name, own->rows, count * own->row_bytes);
-    }
-}
-
-static void begin(size_t index, uint64_t seed) {
-    sandlot_episode *episode = &slots[index].episode;
-    for (size_t own = 0; own < masks_end; own++) memset(row_of(own, index), own >= observations_end, columns[own].row_bytes);
-    memset(episode->state, 0, sandlot_env.state_size);
-    memset(episode->metrics, 0, sizeof episode->metrics);
-    episode->rng.state = seed;
-    slots[index].steps = 0;
-    sandlot_env.reset(episode);
-}
-
-bool EXPORT(environment_open)(EXPORT(environment_json_t) * options, uint32_t wanted, EXPORT(environment_failure_t) * failure) {
-    (void)failure;
+bool EXPORT(environment_open)(EXPORT(environment_json_t) * options, uint32_t count, sandlot_failure *failure) {
     setvbuf(stdout, NULL, _IOLBF, 0);
-    spec = sandlot_configure(options);
-    count = wanted;
-    slots = zeros(count, sizeof *slots);
-    rewards = zeros(count, sizeof *rewards);
-    terminated = zeros(count, 1);
-    truncated = zeros(count, 1);
-    for (size_t index = 0; index < count; index++) slots[index].episode.state = fenced(1, sandlot_env.state_size);
-    for (size_t part = 0; part < SANDLOT_MAX_PARTS && spec.observation[part].space; part++) {
-        size_t bytes = size_of(&spec.observation[part], false);
-        uint8_t *rows = add_column("obs.", "final.", spec.observation[part].name, bytes);
-        for (size_t index = 0; index < count; index++) slots[index].episode.observation[part] = rows + index * bytes;
+    if (!sandlot_configure(options, &sandlot_own.spec, failure)) return false;
+    sandlot_own.count = count;
+    sandlot_own.slots = sandlot_zeros(count, sizeof(sandlot_slot));
+    open_tables();
+    // Slots step one after another, so they share these two.
+    void *actions = is_game() ? sandlot_zeros(sandlot_own.agents, sizeof(void *[SANDLOT_MAX_PARTS])) : NULL;
+    sandlot_step *steps = is_game() ? (sandlot_step *)sandlot_fenced(sandlot_own.agents * sizeof(sandlot_step)) : NULL;
+    for (size_t index = 0; index < count; index++) {
+        sandlot_slot *slot = &sandlot_own.slots[index];
+        slot->episode = (sandlot_episode){.state = sandlot_fenced(sandlot_env.state_size), .actions = actions, .steps = steps};
+        slot->out = sandlot_zeros(sandlot_own.agents, sizeof(bool));
+        if (!is_game()) sandlot_table_lend(sandlot_own.tables, index, &slot->episode);
     }
-    observations_end = metrics_end;
-    for (size_t part = 0; part < SANDLOT_MAX_PARTS; part++) {
-        if (!spec.action[part].masked) continue;
-        size_t bytes = size_of(&spec.action[part], true);
-        bool *rows = (bool *)add_column("mask.", "final_mask.", spec.action[part].name, bytes);
-        for (size_t index = 0; index < count; index++) slots[index].episode.mask[part] = rows + index * bytes;
+    ended.terminated = sandlot_zeros(count, 1);
+    ended.truncated = sandlot_zeros(count, 1);
+    for (size_t metric = 0; metric < SANDLOT_MAX_METRICS && sandlot_own.spec.metrics[metric]; metric++) {
+        ended.names[metric] = sandlot_joined("metric.", sandlot_own.spec.metrics[metric], "");
+        ended.metrics[metric] = sandlot_zeros(count, sizeof(float));
+        ended.metric_count++;
     }
-    masks_end = metrics_end;
-    for (size_t index = 0; index < SANDLOT_MAX_METRICS && spec.metrics[index]; index++) add_column("", "metric.", spec.metrics[index], 4);
+    if (sandlot_env.state_size > 0 && !sandlot_env.save && !sandlot_env.release) sandlot_watch_heap();
     return true;
 }
 
-bool EXPORT(environment_reset)(EXPORT(environment_list_start_t) * starts, EXPORT(environment_failure_t) * failure) {
+// Has the plugin write what the `member`th agent of a group sees in a slot.
+static void observe(sandlot_table *table, size_t index, size_t member) {
+    sandlot_episode *episode = &sandlot_own.slots[index].episode;
+    size_t row = index * table->agents + member;
+    sandlot_table_clear(table, row, true);
+    if (is_game()) sandlot_table_lend(table, row, episode);
+    sandlot_env.observe(episode, table->first + member);
+}
+
+// Finds out which of a game's agents act in a slot's next step, and what they see.
+static void offer_turns(size_t index) {
+    sandlot_slot *slot = &sandlot_own.slots[index];
+    EACH_TABLE(table) {
+        for (size_t member = 0; member < table->agents; member++) {
+            size_t agent = table->first + member, row = index * table->agents + member;
+            table->turns[row] = !slot->out[agent] && (!sandlot_env.has_turn || sandlot_env.has_turn(&slot->episode, agent));
+            if (table->turns[row]) {
+                observe(table, index, member);
+            } else {
+                sandlot_table_clear(table, row, false);
+            }
+        }
+    }
+}
+
+static void begin(size_t index, const EXPORT(environment_start_t) * start) {
+    sandlot_slot *slot = &sandlot_own.slots[index];
+    sandlot_episode *episode = &slot->episode;
+    sandlot_vacate(slot);
+    memset(episode->metrics, 0, sizeof episode->metrics);
+    episode->seed = episode->rng.state = start->seed;
+    episode->task = start->task.is_some ? start->task.val : 0;
+    slot->steps = 0;
+    if (!sandlot_env.observe) sandlot_table_clear(sandlot_own.tables, index, true);
+    sandlot_env.reset(episode);
+    slot->begun = true;
+    if (is_game()) {
+        memset(slot->out, false, sandlot_own.agents);
+        offer_turns(index);
+    } else if (sandlot_env.observe) {
+        observe(sandlot_own.tables, index, 0);
+    }
+}
+
+// Keeps the metrics of a slot's episode, and begins its next one.
+static void end(size_t index) {
+    sandlot_slot *slot = &sandlot_own.slots[index];
+    if (sandlot_env.measure) sandlot_env.measure(&slot->episode);
+    for (size_t metric = 0; metric < ended.metric_count; metric++) ended.metrics[metric][ended.count] = slot->episode.metrics[metric];
+    ended.count++;
+    begin(index, &slot->upcoming);
+}
+
+static void deliver_rows(void) {
+    const sandlot_episode *first = &sandlot_own.slots[0].episode;
+    if (!sandlot_is_intact(first->state, sandlot_env.state_size)) sandlot_fail("it wrote past its state: is `.state_size` right?");
+    if (is_game() && !sandlot_is_intact(first->steps, sandlot_own.agents * sizeof(sandlot_step))) {
+        sandlot_fail("it wrote past the end of `steps`: the spec has %zu agents", sandlot_own.agents);
+    }
+    EACH_TABLE(table) sandlot_table_deliver_rows(table);
+}
+
+bool EXPORT(environment_reset)(EXPORT(environment_list_start_t) * starts, sandlot_failure *failure) {
     (void)failure;
-    for (size_t index = 0; index < starts->len; index++) begin(starts->ptr[index].slot, starts->ptr[index].seed);
+    for (size_t index = 0; index < starts->len; index++) begin(starts->ptr[index].slot, &starts->ptr[index]);
     EXPORT(environment_list_start_free)(starts);
-    observe();
+    deliver_rows();
     return true;
 }
 
-// Stores a slot's final observation, masks and metrics, and begins its next episode.
-static void end(size_t index, size_t position) {
-    for (size_t own = 0; own < metrics_end; own++) {
-        const void *row = own < masks_end ? (void *)row_of(own, index) : &slots[index].episode.metrics[own - masks_end];
-        memcpy(columns[own].finals + position * columns[own].row_bytes, row, columns[own].row_bytes);
+// Has the plugin take a slot's step, and applies the time limit.
+static sandlot_step advance(sandlot_slot *slot) {
+    sandlot_step step = sandlot_env.step(&slot->episode);
+    step.truncated |= ++slot->steps == sandlot_own.spec.time_limit;
+    return step;
+}
+
+// Writes what a step led to into a row. Returns whether that ends the row's episode.
+static bool record(sandlot_table *table, size_t row, sandlot_step step) {
+    table->rewards[row] = (float)step.reward;
+    table->terminated[row] = step.terminated;
+    table->truncated[row] = step.truncated;
+    return step.terminated || step.truncated;
+}
+
+static void step_alone(size_t index, const WORLD(list_u8_t) * actions) {
+    sandlot_slot *slot = &sandlot_own.slots[index];
+    sandlot_table *table = sandlot_own.tables;
+    for (size_t part = 0; part < table->action_parts; part++) slot->episode.action[part] = actions[part].ptr + index * table->action_bytes[part];
+    bool over = record(table, index, advance(slot));
+    if (sandlot_env.observe) observe(table, index, 0);
+    if (!over) return;
+    sandlot_table_keep(table, index);
+    end(index);
+}
+
+static void step_game(size_t index, const WORLD(list_u8_t) * actions) {
+    sandlot_slot *slot = &sandlot_own.slots[index];
+    EACH_TABLE(table) {
+        for (size_t part = 0; part < table->action_parts; part++, actions++) {
+            for (size_t member = 0; member < table->agents; member++) {
+                slot->episode.actions[table->first + member][part] = actions->ptr + (index * table->agents + member) * table->action_bytes[part];
+            }
+        }
     }
-    begin(index, slots[index].upcoming);
+    memset(slot->episode.steps, 0, sandlot_own.agents * sizeof(sandlot_step));
+    sandlot_step all = advance(slot);
+    bool over = true, cut = false;
+    EACH_TABLE(table) {
+        for (size_t member = 0; member < table->agents; member++) {
+            size_t agent = table->first + member, row = index * table->agents + member;
+            if (slot->out[agent]) continue;
+            sandlot_step own = slot->episode.steps[agent];
+            own = (sandlot_step){own.reward + all.reward, own.terminated || all.terminated, own.truncated || all.truncated};
+            slot->out[agent] = record(table, row, own);
+            over &= slot->out[agent];
+            cut |= own.truncated;
+            if (!slot->out[agent]) continue;
+            observe(table, index, member);
+            sandlot_table_keep(table, row);
+        }
+    }
+    if (over) {
+        (cut ? ended.truncated : ended.terminated)[index] = true;
+        end(index);
+    } else {
+        offer_turns(index);
+    }
+}
+
+static void deliver_endings(void) {
+    for (size_t metric = 0; metric < ended.metric_count; metric++) sandlot_deliver(ended.names[metric], ended.metrics[metric], ended.count * sizeof(float));
+    ended.count = 0;
+    if (!is_game()) return;
+    sandlot_deliver("terminated", ended.terminated, sandlot_own.count);
+    sandlot_deliver("truncated", ended.truncated, sandlot_own.count);
+    memset(ended.terminated, 0, sandlot_own.count);
+    memset(ended.truncated, 0, sandlot_own.count);
 }
 
 bool EXPORT(environment_step)(WORLD(list_list_u8_t) * actions, EXPORT(environment_list_start_t) * upcoming,
-                              WORLD(list_u32_t) * idle, EXPORT(environment_failure_t) * failure) {
+                              WORLD(list_u32_t) * idle, sandlot_failure *failure) {
     (void)failure;
-    for (size_t index = 0; index < upcoming->len; index++) slots[upcoming->ptr[index].slot].upcoming = upcoming->ptr[index].seed;
-    size_t ended = 0, rested = 0;
-    for (size_t index = 0; index < count; index++) {
-        sandlot_step step = {0};
+    for (size_t index = 0; index < upcoming->len; index++) sandlot_own.slots[upcoming->ptr[index].slot].upcoming = upcoming->ptr[index];
+    for (size_t index = 0, rested = 0; index < sandlot_own.count; index++) {
         if (rested < idle->len && idle->ptr[rested] == index) {
             rested++;
+        } else if (is_game()) {
+            step_game(index, actions->ptr);
         } else {
-            for (size_t part = 0; part < actions->len; part++) {
-                slots[index].episode.action[part] = actions->ptr[part].ptr + actions->ptr[part].len / count * index;
-            }
-            step = sandlot_env.step(&slots[index].episode);
-            step.truncated |= ++slots[index].steps == spec.time_limit;
+            step_alone(index, actions->ptr);
         }
-        rewards[index] = (float)step.reward;
-        terminated[index] = step.terminated;
-        truncated[index] = step.truncated;
-        if (step.terminated || step.truncated) end(index, ended++);
     }
-    deliver("reward", rewards, count * sizeof *rewards);
-    if (ended > 0) {
-        deliver("terminated", terminated, count);
-        deliver("truncated", truncated, count);
-        for (column *own = columns; own < columns + metrics_end; own++) deliver(own->final_name, own->finals, ended * own->row_bytes);
-    }
-    observe();
-    WORLD(list_list_u8_free)(actions);
+    EACH_TABLE(table) sandlot_table_deliver_step(table);
+    if (ended.count > 0) deliver_endings();
+    deliver_rows();
+    sandlot_free_lists(actions);
     EXPORT(environment_list_start_free)(upcoming);
     WORLD(list_u32_free)(idle);
     return true;
 }
 
-// Copies a slot's whole state to `saved`, or from it if `loading`. Returns the size in bytes; pass NULL to get only that.
-static size_t transfer(size_t index, uint8_t *saved, bool loading) {
-    slot *own = &slots[index];
-    struct {
-        void *place;
-        size_t bytes;
-    } fields[4] = {
-        {own->episode.state, sandlot_env.state_size},
-        {&own->episode.rng, sizeof own->episode.rng},
-        {own->episode.metrics, sizeof own->episode.metrics},
-        {&own->steps, sizeof own->steps},
-    };
-    size_t done = 0;
-    for (size_t field = 0; field < 4 + masks_end; field++) {
-        void *place = field < 4 ? fields[field].place : row_of(field - 4, index);
-        size_t bytes = field < 4 ? fields[field].bytes : columns[field - 4].row_bytes;
-        if (saved) memcpy(loading ? place : saved + done, loading ? saved + done : place, bytes);
-        done += bytes;
+bool EXPORT(render_render)(uint32_t index, EXPORT(render_image_t) * image, sandlot_failure *failure) {
+    if (!sandlot_env.render) {
+        *failure = (sandlot_failure){0};
+        WORLD(string_dup)(&failure->message, "it cannot be drawn: it has no `render`");
+        return false;
     }
-    return done;
-}
-
-bool EXPORT(environment_state_save)(WORLD(list_list_u8_t) * states, EXPORT(environment_state_failure_t) * failure) {
-    (void)failure;
-    // A plugin that keeps its state in globals has no state that can be saved.
-    states->len = sandlot_env.state_size > 0 ? count : 0;
-    states->ptr = states->len > 0 ? zeros(count, sizeof *states->ptr) : NULL;
-    for (size_t index = 0; index < states->len; index++) {
-        states->ptr[index].ptr = zeros(1, transfer(index, NULL, false));
-        states->ptr[index].len = transfer(index, states->ptr[index].ptr, false);
-    }
-    return true;
-}
-
-bool EXPORT(environment_state_load)(WORLD(list_list_u8_t) * states, EXPORT(environment_state_failure_t) * failure) {
-    (void)failure;
-    for (size_t index = 0; index < states->len; index++) {
-        if (states->ptr[index].len != transfer(index, NULL, true)) sandlot_fail("a saved state has the wrong size");
-        transfer(index, states->ptr[index].ptr, true);
-    }
-    WORLD(list_list_u8_free)(states);
+    sandlot_canvas canvas = sandlot_env.render(&sandlot_own.slots[index].episode);
+    *image = (EXPORT(render_image_t)){canvas.width, canvas.height, {canvas.pixels, 3 * canvas.width * canvas.height}};
     return true;
 }

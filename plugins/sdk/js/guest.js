@@ -2,6 +2,7 @@
 
 import { abort } from "sandlot:plugin/host@1.1.0";
 
+import { toImage } from "./canvas.js";
 import { Environment, OptionError, values } from "./sandlot.js";
 import { Slots, checkKeys, partsOf } from "./slots.js";
 
@@ -41,7 +42,7 @@ function declare([name, { integer, ...keys }]) {
 
 /** @param {[string, Space]} entry */
 function part([name, { json, flags }]) {
-  return { name, space: json, masked: flags.masked, critic_only: flags.criticOnly };
+  return { name, space: json, masked: flags.masked, critic_only: flags.criticOnly, features: flags.features };
 }
 
 /** @param {typeof Environment} Own @param {string} name */
@@ -58,10 +59,11 @@ export function adopt(Own, name) {
       spec: guarded((/** @type {string} */ given) => {
         Object.assign(values, JSON.parse(given));
         const spec = new Own().spec();
-        checkKeys("the spec", spec, ["observation", "action", "metrics", "timeLimit", "maxSlots"]);
-        const { observation, action, metrics, timeLimit, maxSlots } = spec;
+        checkKeys("the spec", spec, ["observation", "action", "metrics", "timeLimit", "maxSlots", "tasks", "goal"]);
+        const { observation, action, metrics, timeLimit, maxSlots, tasks, goal } = spec;
+        for (const task of tasks ?? []) checkKeys("a task", task, ["id", "split", "baseline"]);
         const parts = { observation: partsOf(observation, "obs").map(part), action: partsOf(action, "action").map(part) };
-        return JSON.stringify({ format: 1, ...parts, metrics, time_limit: timeLimit, max_slots: maxSlots });
+        return JSON.stringify({ format: 1, ...parts, metrics, time_limit: timeLimit, max_slots: maxSlots, tasks, goal });
       }),
       open: guarded((/** @type {string} */ given, /** @type {number} */ count) => {
         Object.assign(values, JSON.parse(given));
@@ -69,6 +71,13 @@ export function adopt(Own, name) {
       }),
       reset: guarded((/** @type {Parameters<Slots["reset"]>[0]} */ starts) => slots.reset(starts)),
       step: guarded((/** @type {Parameters<Slots["step"]>} */ ...given) => slots.step(...given)),
+    },
+    render: {
+      render(/** @type {number} */ slot) {
+        const episode = slots.episodes[slot];
+        if (episode.render === Environment.prototype.render) throw failure("it cannot be drawn: it has no `render`");
+        return guarded(() => toImage(episode.render()))();
+      },
     },
     environmentState: {
       save() {

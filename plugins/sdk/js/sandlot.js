@@ -1,12 +1,19 @@
 // Write Sandlot environments in JavaScript or TypeScript: export a subclass of `Environment` as the default.
 
+export { Canvas } from "./canvas.js";
+
 /**
- * @typedef {{ masked?: boolean, criticOnly?: boolean }} Flags
- *   An action's space may be `masked`, and an observation's hidden from all but critics.
+ * @typedef {import("./canvas.js").Picture} Picture
+ * @typedef {{ masked?: boolean, criticOnly?: boolean, features?: string[] }} Flags
+ *   An action's space may be `masked`, and an observation's hidden from all but critics. `features` names the entries of
+ *   an observed box's last axis.
+ * @typedef {{ id: string, split?: "train" | "test", baseline?: number }} Task
+ *   A level or a test case. Its `baseline` is the score of the heuristic that is to be beaten.
  * @typedef {"f32" | "i32" | "u8"} Dtype
  * @typedef {{ observation: Space | Record<string, Space>, action: Space | Record<string, Space>, timeLimit?: number,
- *   metrics?: string[], maxSlots?: number }} Spec
- *   One space each, or several by name. Episodes are truncated after `timeLimit` steps.
+ *   metrics?: string[], maxSlots?: number, tasks?: Task[], goal?: "max" | "min" }} Spec
+ *   One space each, or several by name. Episodes are truncated after `timeLimit` steps. `goal` says which way a task's
+ *   score is better, which is the metric `score`, or else the return.
  * @typedef {number | ArrayLike<any> | Record<string, any>} Value
  *   A discrete value is a number, and any other an array, which may be nested or typed. Several parts are an object.
  * @typedef {{ observation: Value, reward: number, terminated?: boolean, truncated?: boolean }} Step
@@ -128,8 +135,9 @@ export class Environment {
   }
 
   /** Begins an episode, and returns its first observation. All its randomness must come from `rng`.
-   * @param {Rng} _rng @returns {Value} */
-  reset(_rng) {
+   * `task` is the position of its task in the spec's list, if that has any.
+   * @param {Rng} _rng @param {number} [_task] @returns {Value} */
+  reset(_rng, _task) {
     throw new Error("an environment needs `reset`");
   }
 
@@ -141,6 +149,11 @@ export class Environment {
   /** For a masked action: whether each choice is allowed now. For several, an object of those. @returns {Value} */
   mask() {
     throw new Error("a masked action needs `mask`");
+  }
+
+  /** Draws the episode as it is now, for `sandlot eval --record`. @returns {Picture} */
+  render() {
+    throw new Error("it cannot be drawn: it has no `render`");
   }
 
   /** When an episode ends: the values of the spec's metrics. @returns {Record<string, number>} */

@@ -7,7 +7,7 @@ import * as state from "./state.js";
 
 /**
  * @import { Environment, Spec } from "./sandlot.js"
- * @typedef {{ slot: number, seed: bigint }} Start
+ * @typedef {{ slot: number, seed: bigint, task?: number }} Start
  * @typedef {Float32Array | Int32Array | Uint8Array} Numbers
  */
 
@@ -76,8 +76,8 @@ export class Slots {
   constructor(Own, count) {
     this.episodes = Array.from({ length: count }, () => new Own());
     this.steps = this.episodes.map(() => 0);
-    /** @type {bigint[]} */
-    this.seeds = [];
+    /** @type {Start[]} */
+    this.upcoming = [];
     // `spec` is called on every object, since it may set fields.
     this.spec = this.episodes.map((episode) => episode.spec())[0];
     const { observation, action } = this.spec;
@@ -94,10 +94,10 @@ export class Slots {
     for (const column of this.columns) column.write(index, column.isMask ? this.episodes[index].mask() : observation);
   }
 
-  /** @param {number} index @param {bigint} seed */
-  begin(index, seed) {
+  /** @param {number} index @param {Start} start */
+  begin(index, { seed, task }) {
     this.steps[index] = 0;
-    this.show(index, this.episodes[index].reset(new Rng(seed)));
+    this.show(index, this.episodes[index].reset(new Rng(seed), task));
   }
 
   observe() {
@@ -106,7 +106,7 @@ export class Slots {
 
   /** @param {Start[]} starts */
   reset(starts) {
-    for (const { slot, seed } of starts) this.begin(slot, seed);
+    for (const start of starts) this.begin(start.slot, start);
     this.observe();
   }
 
@@ -123,7 +123,7 @@ export class Slots {
 
   /** @param {Uint8Array[]} actions @param {Start[]} upcoming @param {Uint32Array} idle */
   step(actions, upcoming, idle) {
-    for (const { slot, seed } of upcoming) this.seeds[slot] = seed;
+    for (const start of upcoming) this.upcoming[start.slot] = start;
     const [count, resting, actionOf] = [this.episodes.length, new Set(idle), this.unpack(actions)];
     const [rewards, terminated, truncated] = [new Float32Array(count), new Uint8Array(count), new Uint8Array(count)];
     /** @type {Record<string, number>[]} */
@@ -141,7 +141,7 @@ export class Slots {
       for (const column of this.columns) column.finals.set(column.row(index), ended.length * column.width);
       ended.push(episode.metrics());
       checkKeys("what `metrics` returned", ended[ended.length - 1], this.spec.metrics ?? []);
-      this.begin(index, this.seeds[index]);
+      this.begin(index, this.upcoming[index]);
     });
     deliver("reward", rewards);
     if (ended.length > 0) {

@@ -17,7 +17,7 @@ pub(super) fn build(project: &Project, source: &str) -> Result<PathBuf> {
     let (mut jco, out, entry) =
         (Command::new(jco(&project.dir)?), project.scratch.join("component.wasm"), project.scratch.join("entry.js"));
     let imports = format!("import Own from '../../{source}';\nimport {{ adopt }} from '../plugins/sdk/js/guest.js';\n");
-    let exports = ["plugin", "environment", "environmentState", "live"]
+    let exports = ["plugin", "environment", "environmentState", "live", "render"]
         .map(|name| format!("export const {name} = all.{name};\n"));
     write(&entry, format!("{imports}const all = adopt(Own, {:?});\n{}", project.name, exports.concat()))?;
     jco.arg("componentize")

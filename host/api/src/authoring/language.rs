@@ -11,6 +11,10 @@ pub enum Language {
     Rust,
     /// C, which clang builds.
     C,
+    /// C++, which clang builds, on top of the C SDK.
+    Cpp,
+    /// Go, which its own toolchain builds.
+    Go,
     /// Python, which runs from its source, or which componentize-py builds.
     Python,
     /// JavaScript, which jco builds.
@@ -21,7 +25,7 @@ pub enum Language {
 
 impl Language {
     /// Every language, in the order in which help lists them.
-    pub const ALL: &[Self] = &[Self::Rust, Self::C, Self::Python, Self::Js, Self::Ts];
+    pub const ALL: &[Self] = &[Self::Rust, Self::C, Self::Cpp, Self::Go, Self::Python, Self::Js, Self::Ts];
 
     /// The language of the plugin in the folder `dir`.
     pub fn of(dir: &Path) -> Result<Self> {
@@ -30,7 +34,15 @@ impl Language {
         if dir.is_file() {
             return Err(Error::new(format!("{} is a file", dir.display())).help("name the plugin's folder"));
         }
-        match Vec::from_iter(all.clone().filter(|language| dir.join(language.marker()).is_file()))[..] {
+        let mut found = Vec::from_iter(all.clone().filter(|language| dir.join(language.marker()).is_file()));
+        // The first release knew neither C++ nor Go, so it has built folders that hold their markers beside another.
+        let (later, released): (Vec<&Self>, _) =
+            found.iter().copied().partition(|own| matches!(own, Self::Cpp | Self::Go));
+        if released.len() == 1 && !later.is_empty() {
+            tracing::warn!("{} has {}, and so its {} is not used", dir.display(), released[0].marker(), markers(later));
+            found = released;
+        }
+        match found[..] {
             [&language] => Ok(language),
             [] => {
                 Err(Error::new(format!("{} holds no plugin: it has none of {}", dir.display(), markers(all.collect())))
@@ -52,6 +64,8 @@ impl Language {
         match self {
             Self::Rust => &["rust"],
             Self::C => &["c"],
+            Self::Cpp => &["cpp", "c++"],
+            Self::Go => &["go", "golang"],
             Self::Python => &["python", "py"],
             Self::Js => &["js", "javascript"],
             Self::Ts => &["ts", "typescript"],
@@ -63,6 +77,8 @@ impl Language {
         match self {
             Self::Rust => "Cargo.toml",
             Self::C => "plugin.c",
+            Self::Cpp => "plugin.cpp",
+            Self::Go => "plugin.go",
             Self::Python => "plugin.py",
             Self::Js => "plugin.js",
             Self::Ts => "plugin.ts",

@@ -21,12 +21,23 @@ pub(super) struct SourceFile {
 
 /// The files under `dir`, in order. Hidden entries, components, caches, virtual environments and runs are left out.
 pub(super) fn list(dir: &Path) -> Result<Vec<SourceFile>> {
+    list_where(dir, &|_| true)
+}
+
+/// Like [`list`], but only the files whose paths pass a test.
+pub(super) fn list_where(dir: &Path, keep: &dyn Fn(&Path) -> bool) -> Result<Vec<SourceFile>> {
     let mut found = Vec::new();
-    visit(dir, Path::new(""), &mut Vec::new(), &mut found).map(|()| found)
+    visit(dir, Path::new(""), keep, &mut Vec::new(), &mut found).map(|()| found)
 }
 
 /// Adds the files under `folder`, whose names start with `prefix`. A link to one of its `ancestors` is not followed.
-fn visit(folder: &Path, prefix: &Path, ancestors: &mut Vec<PathBuf>, found: &mut Vec<SourceFile>) -> Result<()> {
+fn visit(
+    folder: &Path,
+    prefix: &Path,
+    keep: &dyn Fn(&Path) -> bool,
+    ancestors: &mut Vec<PathBuf>,
+    found: &mut Vec<SourceFile>,
+) -> Result<()> {
     let whole = folder.canonicalize().map_err(cannot_read(folder))?;
     if ancestors.iter().any(|ancestor| ancestor.starts_with(&whole)) {
         return Ok(());
@@ -41,12 +52,14 @@ fn visit(folder: &Path, prefix: &Path, ancestors: &mut Vec<PathBuf>, found: &mut
             continue;
         }
         match path.metadata() {
-            Ok(about) if about.is_dir() && !is_output(&path) => visit(&path, &prefix.join(&name), ancestors, found)?,
-            Ok(about) if about.is_file() => {
+            Ok(about) if about.is_dir() && !is_output(&path) => {
+                visit(&path, &prefix.join(&name), keep, ancestors, found)?
+            }
+            Ok(about) if about.is_file() && keep(&path) => {
                 let path = path.canonicalize().map_err(cannot_read(&path))?;
                 found.push(SourceFile { name: prefix.join(&name), path, size: about.len() });
             }
-            // A broken link, such as an editor's lock, or a pipe.
+            // A file that is not wanted, a pipe, or a broken link such as an editor's lock.
             _ => {}
         }
         if found.len() > Files::MAX_COUNT {

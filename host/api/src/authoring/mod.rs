@@ -1,6 +1,7 @@
 //! Makes a component of a plugin's source folder. Each language's build has a file of its own.
 
 mod c;
+pub mod go;
 pub mod javascript;
 mod language;
 mod listing;
@@ -59,7 +60,8 @@ pub(crate) fn load(tools: &Tools, sandbox: &Sandbox, dir: &Path, source: &str) -
 fn compile(tools: &Tools, project: &Project, language: Language, stamp: Option<Stamp>) -> Result<Vec<u8>> {
     let built = match language {
         Language::Rust => rust::build(project),
-        Language::C => c::build(project),
+        Language::C | Language::Cpp => c::build(project, language),
+        Language::Go => go::build(project),
         Language::Python => python::build(tools, project),
         Language::Js | Language::Ts => javascript::build(project, language.marker()),
     }?;

@@ -1,8 +1,9 @@
 //! A plugin's source folder, made ready for its compiler.
 
 use std::fs::{self, File, TryLockError};
+use std::io::Write;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::{Command, Output, Stdio};
 
 use sandlot_contract::{Error, ErrorKind, Result};
 
@@ -50,21 +51,44 @@ impl Project {
 
     /// Like [`Project::run`], for a compiler whose messages should go elsewhere than the others'.
     pub fn run_with(&self, command: &mut Command, messages: Messages) -> Result<String> {
-        let program = Path::new(command.get_program()).file_name().unwrap_or_default().display().to_string();
         let stderr = if messages == Messages::Stderr { Stdio::inherit() } else { Stdio::piped() };
-        let done = command.current_dir(&self.dir).stdin(Stdio::null()).stderr(stderr).output();
-        let done = done.map_err(|error| Error::new(format!("cannot run `{program}`: {error}")))?;
+        let done = self.capture(command.stderr(stderr))?;
         if done.status.success() {
             return Ok(String::from_utf8_lossy(&done.stdout).into());
         }
-        let messages = match messages {
-            Messages::Stderr => "; its messages are above".into(),
-            Messages::InError => {
-                format!(":\n{}", String::from_utf8_lossy(&done.stderr).trim_end().replace('\t', "    "))
-            }
-        };
-        Err(failed(format!("`{program}` could not build the plugin{messages}")))
+        Err(could_not_build(&name_of_program(command), messages, &String::from_utf8_lossy(&done.stderr)))
     }
+
+    /// Runs a tool in the plugin's folder, and returns its output whether or not it succeeds.
+    pub fn capture(&self, command: &mut Command) -> Result<Output> {
+        let done = command.current_dir(&self.dir).stdin(Stdio::null()).output();
+        done.map_err(|error| Error::new(format!("cannot run `{}`: {error}", name_of_program(command))))
+    }
+
+    /// Shows the user a compiler's messages that [`Project::capture`] has held back, if messages are shown at all.
+    pub fn pass_on(&self, text: &str) {
+        if self.messages == Messages::Stderr {
+            _ = std::io::stderr().write_all(text.as_bytes());
+        }
+    }
+
+    /// The error for a compiler that has failed with these captured messages.
+    pub fn failure(&self, program: &str, text: &str) -> Error {
+        self.pass_on(text);
+        could_not_build(program, self.messages, text)
+    }
+}
+
+fn name_of_program(command: &Command) -> String {
+    Path::new(command.get_program()).file_name().unwrap_or_default().display().to_string()
+}
+
+fn could_not_build(program: &str, messages: Messages, text: &str) -> Error {
+    let messages = match messages {
+        Messages::Stderr => "; its messages are above".into(),
+        Messages::InError => format!(":\n{}", text.trim_end().replace('\t', "    ")),
+    };
+    failed(format!("`{program}` could not build the plugin{messages}"))
 }
 
 /// Locks a file for as long as the result lives. If another process has it, this waits until that one's build has ended.

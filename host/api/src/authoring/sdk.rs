@@ -35,7 +35,8 @@ pub fn write(path: &Path, bytes: impl AsRef<[u8]>) -> Result<()> {
 
 /// Writes the WIT package and a language's SDK into the plugin's folder `dir`.
 pub fn unpack_sdk(builtins: &Builtins, dir: &Path, language: Language) -> Result<()> {
-    for folder in ["wit".into(), language.sdk()] {
+    let beneath = (language == Language::Cpp).then(|| Language::C.sdk());
+    for folder in ["wit".into(), language.sdk()].into_iter().chain(beneath) {
         let target = dir.join(SDK).join(&folder);
         embedded_under(builtins, &folder).try_for_each(|(path, bytes)| write(&target.join(path), bytes))?;
     }

@@ -41,7 +41,7 @@ impl Stamp {
         let flags = FLAGS.map(|name| std::env::var(name).unwrap_or_default());
         let setting = [env!("CARGO_PKG_VERSION").into(), project.name.clone()].into_iter().chain(flags).collect();
         let mut files = Vec::new();
-        for folder in [&project.dir, &project.sdk, &project.dir.join(SDK).join("wit")] {
+        for folder in [&project.dir, &project.dir.join(SDK).join("plugins"), &project.dir.join(SDK).join("wit")] {
             files.extend(list(folder)?.into_iter().map(|file| file.path));
         }
         let outside = Vec::from_iter(files.iter().flat_map(|file| mentioned_files(file)));
@@ -68,9 +68,10 @@ impl Stamp {
     }
 }
 
-/// The inputs in the Makefile rule that cargo writes beside its output. They include crates outside the plugin's folder.
-fn listed_inputs(built: &Path) -> Vec<PathBuf> {
-    let rule = fs::read_to_string(built.with_extension("d")).unwrap_or_default().replace("\\ ", "\0");
+/// The inputs in the Makefile rule that a compiler writes beside its output. They include files outside the plugin's folder.
+pub(super) fn listed_inputs(built: &Path) -> Vec<PathBuf> {
+    let rule =
+        fs::read_to_string(built.with_extension("d")).unwrap_or_default().replace("\\\n", "").replace("\\ ", "\0");
     rule.split_whitespace().skip(1).map(|word| word.replace('\0', " ").into()).collect()
 }
 

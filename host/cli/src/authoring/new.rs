@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use sandlot_api::Builtins;
 use sandlot_api::authoring::sdk::{SDK, embedded_text, embedded_under, unpack_sdk, write};
-use sandlot_api::authoring::{Language, javascript, name_of};
+use sandlot_api::authoring::{Language, go, javascript, name_of};
 use sandlot_api::wording::did_you_mean;
 use sandlot_contract::{Error, Result};
 
@@ -44,6 +44,11 @@ pub fn new(args: &NewPlugin, builtins: &Builtins) -> Result<PathBuf> {
         }
         Language::Js | Language::Ts => files.push(("package.json".into(), package_json(&name))),
         Language::C => files.push(("compile_flags.txt".into(), format!("-I{SDK}/{}\n", lang.sdk()))),
+        Language::Cpp => {
+            let flags = format!("-xc++\n-std=gnu++20\n-I{SDK}/{}\n-I{SDK}/{}\n", lang.sdk(), Language::C.sdk());
+            files.push(("compile_flags.txt".into(), flags));
+        }
+        Language::Go => files.push(("go.mod".into(), go::manifest(&name))),
         Language::Python => {}
     }
     files.push((".gitignore".into(), format!("/{SDK}/\n/*.wasm\n/node_modules/\n/runs/\n/target/\n__pycache__/\n")));
