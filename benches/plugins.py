@@ -81,7 +81,7 @@ def main() -> None:
             print_row([name, f"{rate:,.0f}", f"{ratio:.2f}", f"{short:.2f}"])
         print()
         print_header("Environment in", "Steps/s alone", "Seconds for one update, launch to exit")
-        for language in ("rust", "c", "python", "js"):
+        for language in ("rust", "c", "cpp", "go", "python", "js"):
             own = build(Path(scratch, language), "--kind", "env", "--lang", language)
             rate = sandlot("plugin", "check", own)["steps_per_second"]
             short = median(train("--env", own, "--steps", "1")[1] for _ in rounds)
