@@ -92,7 +92,20 @@ def works() -> dict[str, Work]:
             sb3("dummy", [CORES]),
         ),
         "pendulum": Work(
-            "PPO, 4 Pendulums, 303k steps", own["ppo-pendulum"], trained(loop), rltools(THREADS), 1.3, rounds=7
+            "PPO, 4 Pendulums as a component, 303k steps",
+            own["ppo-pendulum"],
+            trained(loop),
+            rltools(THREADS),
+            1.0,
+            rounds=7,
+        ),
+        "tensor-pendulum": Work(
+            "PPO, 4 Pendulums as a tensor environment, 303k steps",
+            own["ppo-pendulum"],
+            trained(loop, "--env", "tensor-pendulum", "--set", "eval.every=0"),
+            rltools(THREADS),
+            1.3,
+            rounds=7,
         ),
         "sac-small": Work("SAC, 64-64, 10k steps", own["sac-small"], trained(loop), rltools(THREADS), 1.3, rounds=5),
         "sac-large": Work(
@@ -123,12 +136,22 @@ def works() -> dict[str, Work]:
             1,
         ),
         "stepping": Work(
-            "1M steps of CartPole alone",
+            "1M steps of CartPole alone, as a component",
             "cartpole-ppo",
             lambda *_: stepping([binary(), "plugin", "check", "cartpole", "--json"]),
             {"The same code, native": native_cartpole},
-            0.7,
+            0.6,
             vectors,
+            rounds=5,
+        ),
+        "tensor-stepping": Work(
+            "1M steps of CartPole alone, as a tensor environment in Python",
+            "cartpole-ppo",
+            lambda *_: stepping(
+                [binary(), "plugin", "check", str(ROOT / "plugins/examples/tensor-cartpole"), "--json"]
+            ),
+            {"The component's code, native": native_cartpole},
+            1.0,
             rounds=5,
         ),
         "hopper": Work(

@@ -161,7 +161,11 @@ fn threefry_round(x: vec2<u32>, rotation: u32) -> vec2<u32> {
 }
 
 fn uniform_at(row: u32, stream: u32) -> f32 {
-    let key = vec3(minibatch.noise, minibatch.noise.x ^ minibatch.noise.y ^ 0x1bd11bdau);
+    return uniform_of(minibatch.noise, row, stream);
+}
+
+fn uniform_of(noise: vec2<u32>, row: u32, stream: u32) -> f32 {
+    let key = vec3(noise, noise.x ^ noise.y ^ 0x1bd11bdau);
     let odd = vec4(13u, 15u, 26u, 6u);
     let even = vec4(17u, 29u, 16u, 24u);
     var x = threefry_rounds(vec2(row, stream) + key.xy, odd, key.yz, 1u);

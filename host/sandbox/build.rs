@@ -20,6 +20,8 @@ const WORLD: &str = "
         export wrapper;
         import control;
         export stage;
+        export tensor-environment;
+        import model;
         /* more */
     }";
 

@@ -1,35 +1,49 @@
-"""A game with two groups of unlike spaces, whose agents act together and leave at different times."""
+"""A tensor game of two groups, whose agents take turns and leave one by one. `fault` misuses the SDK in one way."""
 
-from sandlot import Box, Discrete, Game, GameSpec, Group, MultiBinary, Option, Outcome
+from typing import Any
+
+from sandlot import Box, Discrete, GameSpec, Group, Live, Option, Tensor, TensorGame, TensorStep, draw
 
 
-class Relay(Game):
-    """Runner 0 leaves after two steps, and runner 1 after `length`. The coach acts in every other step."""
+class Relay(TensorGame):
+    """Runner 0 and the judge act in even steps, and runner 1 and the judge in odd ones. Runner 0 leaves in step 3."""
 
-    length = Option(4, min=3)
+    prize = Live(1.0, "The judge's reward in each step.")
+    fault = Option("none", choices=["none", "new", "list", "observe", "return", "metric", "branch"])
 
-    def spec(self):
-        runners = Group("runner", [0, 1], Box(3), Discrete(3, masked=True))
-        signal = {"flags": MultiBinary(2, masked=True), "volume": Box(1, 0, 1)}
-        coach = Group("coach", [1], {"clock": Discrete(7), "dice": Box(1, critic_only=True)}, signal)
-        return GameSpec([runners, coach], time_limit=6, metrics=["steps"])
+    def spec(self) -> GameSpec:
+        runners = Group("runner", [0, 0], Box(3), Discrete(3, masked=True))
+        judge = Group("judge", [1], {"total": Box(1), "board": Box([1, 2, 1], 0, 9, "u8")}, {"a": Box(2, -1, 1)})
+        return GameSpec([runners, judge], time_limit=5, metrics=["total"])
 
-    def reset(self, rng):
-        self.clock, self.dice = 0, rng.random()
+    def reset(self) -> None:
+        self.steps: Any = 0
+        self.total = draw.below(3)
+        self.board: Any = [0, 0] if self.fault == "list" else draw.below(10, [1, 2, 1])
 
-    def has_turn(self, agent):
-        return agent < 2 or self.clock % 2 == 0
+    def has_turn(self, agent: int) -> Any:
+        return agent == 2 or self.steps - 2 * (self.steps / 2).floor() == agent
 
-    def observe(self, agent):
-        return [agent, self.clock, self.dice] if agent < 2 else {"clock": self.clock, "dice": [self.dice]}
+    def observe(self, agent: int) -> Any:
+        if self.fault == "observe":
+            self.steps += 1
+        return {"total": self.total, "board": self.board} if agent == 2 else [agent, self.steps, self.total]
 
-    def mask(self, agent):
-        return [choice != self.clock % 3 for choice in range(3)] if agent < 2 else [True, False]
+    def mask(self, agent: int) -> Any:
+        return [0, 1, agent]
 
-    def step(self, actions):
-        self.clock += 1
-        outcomes = {agent: Outcome(actions.get(agent, 9), self.clock == (2, self.length)[agent]) for agent in (0, 1)}
-        return outcomes | {2: Outcome(actions[2]["flags"][0] if 2 in actions else -1, self.clock == self.length)}
+    def step(self, actions: list[Any]) -> Any:
+        if self.fault == "new":
+            self.last = actions[0]
+        if self.fault == "branch" and actions[0] == 1:
+            self.steps = 0
+        self.steps += 1
+        self.total += actions[0] + actions[1]
+        steps = [TensorStep(actions[0], self.steps == 3), TensorStep(10 * actions[1]), TensorStep(self.prize)]
+        return steps[0] if self.fault == "return" else steps
 
-    def metrics(self):
-        return {"steps": self.clock}
+    def metrics(self) -> dict[str, Tensor]:
+        return {"other" if self.fault == "metric" else "total": self.total}
+
+    def render(self) -> Any:
+        return [[[int(cell[0]), int(self.steps), 0] for cell in row] for row in self.board]

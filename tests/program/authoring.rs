@@ -131,6 +131,7 @@ fn the_guides_code_is_that_of_the_templates() {
         "tasks",
         "wrappers",
         "stages",
+        "tensor-environments",
     ] {
         let text = std::fs::read_to_string(root.join(format!("docs/{guide}.md"))).unwrap();
         for block in text

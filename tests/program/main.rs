@@ -47,6 +47,7 @@ mod stages;
 mod structure;
 mod sweep;
 mod tasks;
+mod tensor_environments;
 mod tensors;
 mod tutorial;
 mod updates;

@@ -26,4 +26,4 @@ pub use remarks::Remarks;
 pub use results::{EpisodeEnd, Results};
 pub use schedule::{Moment, Schedule};
 pub use space::{Part, Space};
-pub use spec::{Group, Preprocess, Spec, Stacking, describe_need};
+pub use spec::{Group, Preprocess, STATE_PART, Spec, Stacking, describe_need};

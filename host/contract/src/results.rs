@@ -314,7 +314,9 @@ impl Results {
         let (window, earlier) = (self.window.clone(), self.ended.len());
         if self.columns[TERMINATED].delivered.is_some() || self.columns[TRUNCATED].delivered.is_some() {
             let (terminated, truncated) = (&self.columns[TERMINATED].data, &self.columns[TRUNCATED].data);
-            self.ended.extend(window.clone().filter(|&row| stepped && terminated[row] | truncated[row] != 0));
+            if stepped {
+                push_ended([terminated, truncated].map(|flags| &flags[window.clone()]), window.start, &mut self.ended);
+            }
         }
         for column in self
             .columns
@@ -352,6 +354,9 @@ impl Results {
     /// The first of a column's `rows` that has an invalid value, and what is wrong. `start` is the number of the first.
     fn first_fault(&self, column: &Column, rows: &[u8], start: usize) -> Option<(usize, String)> {
         let not_a_flag = || {
+            if rows.iter().fold(0, |all, value| all | value) <= 1 {
+                return None;
+            }
             let (index, value) = rows.iter().enumerate().find(|(_, value)| **value > 1)?;
             Some((index / column.row_bytes, format!("is {value}, not 0 or 1")))
         };
@@ -363,15 +368,27 @@ impl Results {
             Role::Reward | Role::Metric => None,
             Role::Flag | Role::Turn | Role::FinalMask(_) => not_a_flag(),
             Role::Mask(part) => not_a_flag().or_else(|| {
-                let groups = self.spec.action[part].space.groups();
-                let empty = |mut mask: &[u8]| {
-                    groups.iter().any(|&size| mask.split_off(..size).is_none_or(|group| !group.contains(&1)))
-                };
+                let empty = |mask| self.spec.action[part].allows_nothing(mask);
                 let mut masks = rows.chunks_exact(column.row_bytes).zip(start..);
                 Some((masks.position(|(mask, row)| self.has_turn(row) && empty(mask))?, "allows no action".into()))
             }),
         }
     }
+}
+
+/// Appends the rows in which either flag is set, counted from `first`. Few are, so it looks at eight rows at a time.
+fn push_ended([terminated, truncated]: [&[u8]; 2], first: usize, ended: &mut Vec<usize>) {
+    let ((words, _), (others, _)) = (terminated.as_chunks(), truncated.as_chunks());
+    for (index, (&word, &other)) in words.iter().zip(others).enumerate() {
+        let mut flags = u64::from_le_bytes(word) | u64::from_le_bytes(other);
+        while flags != 0 {
+            let byte = flags.trailing_zeros() / 8;
+            ended.push(first + index * 8 + byte as usize);
+            flags &= !(0xff << (byte * 8));
+        }
+    }
+    let rest = words.len() * 8..terminated.len();
+    ended.extend(rest.filter(|&row| terminated[row] | truncated[row] != 0).map(|row| first + row));
 }
 
 fn floats(bytes: &[u8]) -> impl Iterator<Item = f32> {

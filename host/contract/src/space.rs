@@ -246,6 +246,9 @@ impl Part {
 
     /// The first row that is not finite, or not within the space, and what is wrong with it.
     pub fn first_fault(&self, rows: &[u8]) -> Option<(usize, String)> {
+        if self.are_all_within(rows) {
+            return None;
+        }
         let mut numbers = self.numbers(rows).enumerate();
         let (index, value) = match self.space.dtype() {
             _ if !self.limits.is_empty() => {
@@ -253,7 +256,7 @@ impl Part {
                 numbers
                     .find(|(_, x)| limits.next().is_some_and(|(low, high)| !(x.is_finite() && low <= x && x <= high)))?
             }
-            Dtype::F32 if !all_finite(rows) => numbers.find(|(_, x)| !x.is_finite())?,
+            Dtype::F32 => numbers.find(|(_, x)| !x.is_finite())?,
             _ => return None,
         };
         let (row, entry) = (index / self.width(), index % self.width());
@@ -263,13 +266,39 @@ impl Part {
         Some((row, format!("is {}{place}{range}", value as f32)))
     }
 
+    /// True if a quick look shows that no row has a fault. Its loops never stop early, so that they can be vectorised.
+    fn are_all_within(&self, rows: &[u8]) -> bool {
+        let words = rows.as_chunks().0.iter();
+        match (self.space.dtype(), &self.limits[..]) {
+            (Dtype::F32, []) => all_finite(rows),
+            (_, []) => true,
+            (Dtype::F32, &[(low, high)]) => {
+                let range = (low as f32).max(f32::MIN)..=(high as f32).min(f32::MAX);
+                words.fold(true, |all, &word| all & range.contains(&f32::from_le_bytes(word)))
+            }
+            (Dtype::I32, &[(low, high)]) => {
+                let range = low.ceil() as i32..=high.floor() as i32;
+                words.fold(true, |all, &word| all & range.contains(&i32::from_le_bytes(word)))
+            }
+            _ => false,
+        }
+    }
+
     /// The first row of actions that is outside the space or that its mask forbids, and what is wrong with it. `masks`
     /// is empty if the part has no mask.
     pub fn first_misstep(&self, rows: &[u8], masks: &[u8]) -> Option<(usize, String)> {
         self.first_fault(rows).or_else(|| Some((self.first_forbidden(rows, masks)?, "is masked".into())))
     }
 
+    /// Whether one row of the part's mask leaves some choice of the action with no value to choose.
+    pub fn allows_nothing(&self, mut mask: &[u8]) -> bool {
+        self.space.groups().iter().any(|&size| mask.split_off(..size).is_none_or(|group| !group.contains(&1)))
+    }
+
     fn first_forbidden(&self, rows: &[u8], masks: &[u8]) -> Option<usize> {
+        if masks.is_empty() {
+            return None;
+        }
         rows.chunks_exact(self.row_bytes()).zip(masks.chunks_exact(self.mask_width())).position(|(row, mask)| {
             let (groups, mut end) = (self.space.groups(), 0);
             self.numbers(row).enumerate().any(|(entry, value)| match groups.get(entry) {

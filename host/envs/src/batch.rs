@@ -3,6 +3,8 @@
 use sandlot_contract::{Error, Moment, Result, Results};
 use sandlot_sandbox::{Picture, Start, WrapperInstance};
 
+use crate::tensor::TensorSlots;
+
 /// The arguments of a step, as `wit/environment.wit` describes them. A slot is a row of the batch.
 #[derive(Clone, Copy)]
 pub(crate) struct Step<'a, 'b> {
@@ -80,6 +82,11 @@ pub(crate) trait Batch: Send {
     /// Each wrapper's instance, from the innermost outwards; `None` for one in which a call has failed.
     fn wrappers(&mut self) -> Vec<Option<&mut WrapperInstance>> {
         self.inner().wrappers()
+    }
+
+    /// The slots of a tensor environment, if stepping them is all that this layer does. No decorator passes this on.
+    fn tensor_slots(&mut self) -> Option<&mut TensorSlots> {
+        None
     }
 }
 

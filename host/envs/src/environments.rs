@@ -6,11 +6,13 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use sandlot_contract::{Error, ErrorKind, Moment, Result, Results, Spec};
 use sandlot_sandbox::{Picture, Sandbox, Start, WrapperInstance};
+use sandlot_tensor::Tensor;
 use sandlot_tensor::random::Key;
 
 use crate::batch::{Batch, Renewal, Step};
 use crate::members::{Members, check_size};
 use crate::preprocessed::Preprocessed;
+use crate::tensor::{Draft, Stepper, TensorSlots};
 use crate::world::World;
 use crate::wrapped::Wrapped;
 
@@ -75,6 +77,8 @@ pub struct Environments {
     resting: Vec<u32>,
     /// Whether the caller chooses how each episode begins, as it does after [`Environments::play`].
     directed: bool,
+    /// Whether the episodes have gone on in a fused stepper since the last call into the batch, unknown to its log.
+    bypassed: bool,
 }
 
 impl Environments {
@@ -102,6 +106,7 @@ impl Environments {
             upcoming: Vec::new(),
             resting: Vec::new(),
             directed: false,
+            bypassed: false,
         })
     }
 
@@ -195,7 +200,7 @@ impl Environments {
     /// Begins a new episode in every row. `episodes` has each one's number, which decides its seed.
     pub fn reset(&mut self, episodes: &[u64]) -> Result<()> {
         self.seeds.episodes.copy_from_slice(episodes);
-        (self.directed, self.upcoming) = (false, self.seeds.starts(1));
+        (self.directed, self.bypassed, self.upcoming) = (false, false, self.seeds.starts(1));
         self.resting.clear();
         self.batch.reset(&self.seeds.starts(0))
     }
@@ -249,6 +254,12 @@ impl Environments {
     /// Steps every row that is not resting. `actions` gives the column of each part of the action, group after group.
     /// The caller must have checked the values against their spaces.
     pub fn step<'a>(&mut self, actions: impl Fn(usize) -> &'a [u8]) -> Result<()> {
+        if std::mem::take(&mut self.bypassed)
+            && let Some(states) = self.save()?
+        {
+            // Loading the states puts them in the log, so that the calls from here on can be replayed.
+            self.load(&self.seeds.episodes.clone(), &states)?;
+        }
         self.batch.step(Step { actions: &actions, upcoming: &self.upcoming, idle: &self.resting })?;
         self.upcoming.clear();
         for &row in self.batch.results().ended().iter().filter(|_| !self.directed) {
@@ -256,6 +267,40 @@ impl Environments {
             self.upcoming.push(self.seeds.start(row, 1));
         }
         Ok(())
+    }
+
+    /// Whether [`Environments::fuse`] can be used: the environment is a tensor program of one agent, nothing stands
+    /// between it and that agent, and no log must have its every step.
+    pub fn can_fuse(&mut self) -> bool {
+        let is_logged = self.sandbox.logs.get().is_some_and(|logs| logs.everything);
+        !self.seeds.spec.is_game() && !is_logged && self.batch.tensor_slots().is_some()
+    }
+
+    /// Compiles the environments' step into a program that gives each part of the `action`. The stepper takes steps
+    /// between [`Environments::lend`] and [`Environments::take_back`], and begins episodes as [`Environments::start`] says.
+    pub fn fuse(&mut self, program: Draft, action: Vec<Tensor>) -> Result<Stepper> {
+        self.tensor_slots().fuse(program, action)
+    }
+
+    /// Copies the open episodes and the values of the live options into a stepper from [`Environments::fuse`].
+    pub fn lend(&mut self, fused: &mut Stepper) -> Result<()> {
+        self.tensor_slots().lend(fused)
+    }
+
+    /// Goes on with a stepper's episodes, which have these numbers. [`Environments::results`] is stale until a step.
+    pub fn take_back(&mut self, fused: &Stepper, episodes: &[u64]) {
+        self.tensor_slots().take_back(fused);
+        self.seeds.episodes.copy_from_slice(episodes);
+        self.bypassed = true;
+    }
+
+    /// How the episode with this number begins in a row.
+    pub fn start(&self, row: usize, episode: u64) -> Start {
+        self.seeds.beginning(self.seeds.first + row, episode).in_slot(row)
+    }
+
+    fn tensor_slots(&mut self) -> &mut TensorSlots {
+        self.batch.tensor_slots().expect("the caller has asked `can_fuse`")
     }
 
     /// The state of each open episode, if the environment can save them.

@@ -6,7 +6,7 @@
 //! ```text
 //! Preprocessed    frame stacking and action repeat, if the config asks for them
 //! Wrapped         a layer for each wrapper plugin
-//! Members         instances of a component, or outside programs, each with some of the rows
+//! Members         instances of a component, outside programs or tensor programs, each with some of the rows
 //! ```
 
 mod batch;
@@ -15,6 +15,7 @@ mod members;
 mod preprocessed;
 pub mod servers;
 mod simulator;
+pub mod tensor;
 mod world;
 mod wrapped;
 

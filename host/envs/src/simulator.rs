@@ -1,7 +1,10 @@
-//! The calls that step some slots, which an instance of a component and a [server](crate::servers) both answer.
+//! The calls that step some slots, which an instance of a component, a [server](crate::servers) and a
+//! [tensor environment](crate::tensor) all answer.
 
-use sandlot_contract::{Error, Moment, Result};
+use sandlot_contract::{Error, Moment, Result, Results};
 use sandlot_sandbox::{EnvironmentInstance, Lent, Picture, Start};
+
+use crate::tensor::TensorSlots;
 
 /// The arguments of a step, as the WIT package describes them.
 #[derive(Default)]
@@ -59,6 +62,11 @@ pub(crate) trait Simulator: Send {
     fn render(&mut self, slot: u32) -> Result<Picture>;
 
     fn blame(&self, problem: &str) -> Error;
+
+    /// The simulator itself, if it runs a tensor environment.
+    fn tensor_slots(&mut self) -> Option<&mut TensorSlots> {
+        None
+    }
 }
 
 impl Simulator for EnvironmentInstance {
@@ -97,4 +105,50 @@ impl Simulator for EnvironmentInstance {
     fn blame(&self, problem: &str) -> Error {
         self.blame(problem)
     }
+}
+
+impl Simulator for TensorSlots {
+    fn reset(&mut self, results: &mut Lent, starts: &[Start]) -> Result<()> {
+        self.reset(held(results), starts)
+    }
+
+    fn step(&mut self, results: &mut Lent, StepArguments { actions, upcoming, idle }: &StepArguments) -> Result<()> {
+        self.step(held(results), actions, upcoming, idle)
+    }
+
+    fn changes(&mut self, moment: &Moment) -> Vec<(String, f64)> {
+        Self::changes(self, moment)
+    }
+
+    fn set(&mut self, name: &str, value: f64) -> Result<()> {
+        self.set(name, value)
+    }
+
+    fn saves(&self) -> bool {
+        true
+    }
+
+    fn save(&mut self) -> Result<Vec<Vec<u8>>> {
+        Ok(Self::save(self))
+    }
+
+    fn load(&mut self, states: &[Vec<u8>]) -> Result<()> {
+        self.load(states)
+    }
+
+    fn render(&mut self, slot: u32) -> Result<Picture> {
+        self.render(slot)
+    }
+
+    fn blame(&self, problem: &str) -> Error {
+        self.blame(problem)
+    }
+
+    fn tensor_slots(&mut self) -> Option<&mut TensorSlots> {
+        Some(self)
+    }
+}
+
+fn held(results: &mut Lent) -> &mut Results {
+    results.as_mut().expect("results are away only during a call into a component")
 }

@@ -3,12 +3,15 @@
 use std::sync::Arc;
 
 use sandlot_contract::{Preprocess, Result, Spec};
-use sandlot_sandbox::{Choice, EnvironmentInstance, Sandbox, WrapperInstance};
+use sandlot_sandbox::{Choice, EnvironmentInstance, Sandbox, TensorEnvironment, WrapperInstance};
 
 use crate::servers::{self, Server};
 
 /// Asks an environment, which may be a component or an outside program, for its own spec.
 pub fn spec_of(sandbox: &Sandbox, choice: &Choice) -> Result<Arc<Spec>> {
+    if choice.plugin.is_tensor_environment() {
+        return Ok(TensorEnvironment::open(sandbox, choice)?.spec);
+    }
     let ask = if choice.plugin.is_program() { Server::spec } else { EnvironmentInstance::spec };
     ask(sandbox, choice).map(Arc::new)
 }

@@ -11,7 +11,7 @@ use crate::bindings::guest::{algorithm, algorithm_state};
 use crate::choice::{Choice, LiveOptions};
 use crate::instance::{Instance, exported};
 use crate::learner::Steering;
-use crate::record::{Policies, Recorder, Recording};
+use crate::record::{Policies, Recorder, Recording, TensorEnvironment};
 use crate::sandbox::Sandbox;
 
 #[derive(Deserialize)]
@@ -28,12 +28,13 @@ pub struct Algorithm {
 }
 
 impl Algorithm {
-    /// Has an algorithm record its graph, for a job of `envs` environments.
+    /// Has an algorithm record its graph, for a job of `envs` environments. If `spec` shows the state of the
+    /// `environment`, the algorithm may record its rules too.
     pub fn setup(
         sandbox: &Sandbox,
         choice: &Choice,
         policies: &Policies,
-        spec: &Arc<Spec>,
+        (environment, spec): (&Choice, &Arc<Spec>),
         envs: usize,
         key: Key,
     ) -> Result<(Self, Recording)> {
@@ -44,8 +45,10 @@ impl Algorithm {
             choice.plugin.exports("algorithm-state").then(|| exported!(&mut instance, choice.plugin, algorithm_state));
         let (state, live) = (state.transpose()?, LiveOptions::new(&mut instance, choice)?);
 
-        let context = json!({ "format": 1, "spec": spec.json, "envs": envs }).to_string();
-        let mut recorder = Some(Box::new(Recorder::new(sandbox, choice, policies, spec, key)?));
+        let context = json!({ "format": 1, "spec": spec.without_state().json, "envs": envs }).to_string();
+        let mut recorder = Box::new(Recorder::new(sandbox, choice, policies, spec, key)?);
+        recorder.model = spec.shows_state().then(|| TensorEnvironment::open(sandbox, environment)).transpose()?;
+        let mut recorder = Some(recorder);
         let plan = Recorder::lend(&mut recorder, &mut instance, |store| {
             guest.call_setup(store, &choice.options_json(), &context)
         });

@@ -32,6 +32,9 @@ pub struct Steering {
 
     /// The sum and the count of each metric that the algorithm has logged itself.
     pub logged: BTreeMap<String, (f64, f64)>,
+    /// The values that the algorithm has last given to variables by `set`, by their offsets in the state, until the
+    /// host takes them.
+    pub overwritten: BTreeMap<usize, Vec<f32>>,
     /// The replay buffer, if the algorithm has asked for one.
     pub experience: Option<Box<dyn Experience>>,
     pub(crate) graph: Arc<Graph>,
@@ -75,6 +78,7 @@ impl Steering {
         Box::new(Self {
             engine,
             logged: BTreeMap::new(),
+            overwritten: BTreeMap::new(),
             experience: None,
             graph,
             key,
@@ -143,7 +147,9 @@ impl learner::Host for Host {
         let range = steering.range(variable)?;
         ensure!(values.len() == range.len(), "`set`: the variable has {} values, not {}", range.len(), values.len());
         ensure!(values.iter().all(|value| value.is_finite()), "`set`: a value is not finite");
-        steering.engine.write(range.start, &values).map_err(text)
+        steering.engine.write(range.start, &values).map_err(text)?;
+        steering.overwritten.insert(range.start, values);
+        Ok(())
     }
 
     fn get(&mut self, variable: u32) -> Result<Vec<f32>, String> {

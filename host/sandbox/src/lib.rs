@@ -31,7 +31,7 @@ pub use environment::{EnvironmentInstance, Lent, Picture, Start};
 pub use files::Files;
 pub use learner::{Experience, Steering};
 pub use plugin::Plugin;
-pub use record::{Columns, LiveVariable, Policies, Recording};
+pub use record::{Columns, Field, LiveVariable, Policies, Recording, Shown, Site, TensorEnvironment, Transition};
 pub use restarts::RestartBudget;
 pub use runtime::Runtime;
 pub use sandbox::{CallLogs, Folders, Limits, Sandbox, mebibytes};

@@ -83,7 +83,8 @@ impl Plugin {
 
         let Description { kind, options, .. } = &plugin.description;
         let follows = matches!(kind, Kind::Environment | Kind::Wrapper) && options.iter().any(|option| option.live);
-        match [kind.name()].into_iter().chain(follows.then_some("live")).find(|name| !plugin.exports(name)) {
+        let mut needed = [kind.name()].into_iter().chain(follows.then_some("live"));
+        match needed.find(|name| !plugin.is_tensor_environment() && !plugin.exports(name)) {
             Some(missing) => {
                 Err(refuse(&format!("does not export `{}`, which its description calls for", interface(missing))))
             }
@@ -100,6 +101,12 @@ impl Plugin {
     /// Whether it runs outside the sandbox, as a server.
     pub fn is_program(&self) -> bool {
         self.component.is_none()
+    }
+
+    /// Whether it is an environment that records its rules as tensor math.
+    pub fn is_tensor_environment(&self) -> bool {
+        let description = &self.description;
+        description.kind == Kind::Environment && description.can("tensor") && self.exports("tensor-environment")
     }
 
     pub(crate) fn component(&self) -> Result<&InstancePre<Host>> {

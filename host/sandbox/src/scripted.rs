@@ -35,8 +35,11 @@ pub struct ScriptedPolicy {
 }
 
 impl ScriptedPolicy {
-    /// Prepares the policy for this many rows of agents.
+    /// Prepares the policy for this many rows of agents. It is shown a tensor environment's state only if it lists the
+    /// ability `model`.
     pub fn open(sandbox: &Sandbox, choice: &Choice, spec: &Arc<Spec>, rows: usize, temperature: f32) -> Result<Self> {
+        let hides_state = spec.shows_state() && !choice.plugin.description.can("model");
+        let spec = if hides_state { Arc::new(spec.without_state()) } else { spec.clone() };
         let mut instance = choice.instantiate(sandbox, Key::new(0))?;
         let guest = exported!(&mut instance, choice.plugin, scripted_policy)?;
         let opened = instance.call(|store| guest.call_open(store, &choice.options_json(), &spec.json.to_string()))?;
@@ -44,7 +47,7 @@ impl ScriptedPolicy {
         if state_bytes.saturating_mul(rows) > mebibytes(sandbox.limits.memory_mb) {
             return Err(instance.blame("its agents' state is larger than `limits.memory_mb`"));
         }
-        Ok(Self { instance, guest, spec: spec.clone(), temperature, state_bytes, states: vec![0; state_bytes * rows] })
+        Ok(Self { instance, guest, spec, temperature, state_bytes, states: vec![0; state_bytes * rows] })
     }
 
     /// Has the policy act for the `asked` agents, checks its actions, and writes them into those agents' rows of

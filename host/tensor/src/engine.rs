@@ -1,6 +1,6 @@
 //! Runs a graph's programs over a table, on either back end.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -66,7 +66,7 @@ pub struct Engine {
     gpus: Vec<Arc<Gpu>>,
     collective: Option<Arc<dyn Collective>>,
     table: Table,
-    programs: HashMap<Program, Compiled>,
+    programs: BTreeMap<Program, Compiled>,
     inputs: Vec<Column>,
     outputs: Vec<Column>,
     state_len: usize,
@@ -76,7 +76,7 @@ pub struct Engine {
     /// names of each plan's checks.
     numerics: Option<(usize, Vec<CheckNames>)>,
     /// The name of each program that shows tensors, and what it shows.
-    shows: HashMap<Program, (String, Shows)>,
+    shows: BTreeMap<Program, (String, Shows)>,
 }
 
 /// A program's name, and a description of each value that it checks for being finite, last first.
@@ -100,7 +100,7 @@ impl Engine {
         let rows = time.saturating_mul(batch);
         require!(rows > 0, "engine", "the table has no rows");
         within(rows, MAX_ROWS, || "the number of steps in a batch".into())?;
-        let (mut wanted, mut programs, mut shows) = (Vec::new(), HashMap::new(), HashMap::new());
+        let (mut wanted, mut programs, mut shows) = (Vec::new(), BTreeMap::new(), BTreeMap::new());
         let (mut inputs, mut outputs) = (BTreeSet::from_iter(valid), BTreeSet::new());
         for &program in workload.programs {
             let effects = graph.effects(program)?;

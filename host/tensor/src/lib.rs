@@ -37,7 +37,7 @@ pub use error::{Error, Result};
 pub use gpu::{AdapterInfo, Budget, Gpu, GpuCounts, GpuLimits, Tiles, Variants, adapters};
 pub use graph::{
     Distribution, FAULT_STREAK, Graph, GraphLimits, Health, Init, LoopBody, Method, Metric, Optimizer, Padding,
-    Printer, Program, Role, ScanBody, Step, Tensor, Variable, VariableInfo, View,
+    Printer, Program, Role, RowDraws, RowKey, ScanBody, Step, Tensor, Variable, VariableInfo, View,
 };
 pub use op::{Binary, Fold, Unary, Update};
 pub use parallel::{Collective, Command};

@@ -2,6 +2,9 @@
 //!
 //! `shaders/prelude.wgsl` holds the same functions, so that both back ends draw the same numbers.
 
+/// The number of values that each of a key's [operands](Key::operands) can have.
+pub(crate) const KEY_RANGE: u32 = 1 << 23;
+
 /// Names an independent stream of random numbers.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Key(pub [u32; 2]);
@@ -25,6 +28,12 @@ impl Key {
     /// The key as 64 random bits.
     pub fn bits(self) -> u64 {
         u64::from(self.0[0]) | u64::from(self.0[1]) << 32
+    }
+
+    /// A hash of the key as a whole number and a fraction, with which a program can key a row's random numbers.
+    pub fn operands(self) -> [f32; 2] {
+        let [whole, fraction] = self.at(0).0.map(|word| (word % KEY_RANGE) as f32);
+        [whole, (fraction + 0.5) / KEY_RANGE as f32]
     }
 
     /// The uniform number at this row and stream. It lies strictly between 0 and 1.

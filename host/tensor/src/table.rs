@@ -274,6 +274,28 @@ impl<'a> TableMut<'a> {
         self.0.values_mut(column)
     }
 
+    /// Exchanges the values of two of the table's columns, without copying them. Their rows must have the same size.
+    pub fn swap(self, one: Column, other: Column) {
+        let [one, other] = self.two(one, other);
+        assert_eq!(one.row_bytes, other.row_bytes, "only columns of one size can be exchanged");
+        std::mem::swap(&mut one.words, &mut other.words);
+    }
+
+    /// The bytes of two of the table's columns: the first for reading, and the second for writing.
+    pub fn pair(self, source: Column, target: Column) -> (&'a [u8], &'a mut [u8]) {
+        let rows = self.0.time * self.0.batch;
+        let [source, target] = self.two(source, target);
+        let (read, written) = (rows * source.row_bytes, rows * target.row_bytes);
+        (&bytemuck::cast_slice(&source.words)[..read], &mut bytemuck::cast_slice_mut(&mut target.words)[..written])
+    }
+
+    fn two(self, one: Column, other: Column) -> [&'a mut Stored; 2] {
+        let Ok([Some(one), Some(other)]) = self.0.columns.get_disjoint_mut([one.0, other.0]) else {
+            panic!("the table does not have these two columns");
+        };
+        [one, other]
+    }
+
     /// Copies in all environments of `fragment`, from environment `first` on, as [`Table::paste`] does.
     pub fn paste(self, fragment: &Table, first: usize) {
         self.0.paste(fragment, first);

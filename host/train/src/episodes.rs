@@ -36,10 +36,9 @@ impl Tally {
 
     /// Adds one step. `first` is the number of the first environment.
     pub fn add(&mut self, results: &Results, rewards: impl Iterator<Item = f32>, step: u64, first: usize) {
-        self.totals.iter_mut().zip(rewards).for_each(|(total, reward)| *total += f64::from(reward));
-        self.lengths.iter_mut().for_each(|length| *length = length.saturating_add(1));
+        self.add_rewards(rewards);
         for (position, &row) in results.ended().iter().enumerate() {
-            let (total, length) = (std::mem::take(&mut self.totals[row]), std::mem::take(&mut self.lengths[row]));
+            let (total, length) = self.take(row);
             self.ended.push(Episode {
                 place: (step, first + row),
                 total,
@@ -47,6 +46,17 @@ impl Tally {
                 metrics: results.metrics(position).collect(),
             });
         }
+    }
+
+    /// Adds one step to each running episode's return and length.
+    pub fn add_rewards(&mut self, rewards: impl Iterator<Item = f32>) {
+        self.totals.iter_mut().zip(rewards).for_each(|(total, reward)| *total += f64::from(reward));
+        self.lengths.iter_mut().for_each(|length| *length = length.saturating_add(1));
+    }
+
+    /// The return and the length of a row's episode, which has ended. The row's next episode counts from zero.
+    pub fn take(&mut self, row: usize) -> (f64, u64) {
+        (std::mem::take(&mut self.totals[row]), std::mem::take(&mut self.lengths[row]))
     }
 }
 

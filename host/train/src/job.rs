@@ -78,7 +78,8 @@ impl Job {
     pub fn record(&self, trainee: usize) -> Result<(Algorithm, Arc<Recording>)> {
         let Trainee { prefix, spec, policies } = &self.trainees[trainee];
         let (envs, key) = (self.settings.run.envs, self.key(&format!("{prefix}plugins")));
-        let (algorithm, recording) = Algorithm::setup(&self.sandbox, &self.algorithm, policies, spec, envs, key)?;
+        let seen = (&self.env.choice, spec);
+        let (algorithm, recording) = Algorithm::setup(&self.sandbox, &self.algorithm, policies, seen, envs, key)?;
         Ok((algorithm, Arc::new(Recording { prefix: prefix.clone(), ..recording })))
     }
 

@@ -10,7 +10,7 @@ use sandlot_tensor::{Collective, Column, Device, Engine, FAULT_STREAK, Role, Sta
 use crate::checkpoint::Arrays;
 use crate::experience::{Replay, SharedReplay};
 use crate::job::Job;
-use crate::weights::Snapshot;
+use crate::weights::{Snapshot, Snapshots};
 
 /// Each metric's name, with the sum and the count of its values.
 pub(crate) type MetricSums = Vec<(String, (f64, f64))>;
@@ -21,12 +21,12 @@ pub(crate) struct Learner {
     pub algorithm: Algorithm,
     /// The engine and the replay buffer. They are absent only while the algorithm has them, during an update.
     steering: Option<Box<Steering>>,
-    /// The host's copy of the device's state, which is current only within `watched`.
+    /// The host's copy of the device's state, which is current only within `watched` and `acted_on`.
     mirror: Vec<f32>,
     /// The parts of the state that are read back after each update.
     watched: Vec<Range<usize>>,
     /// The variables that the acting program reads.
-    acted_on: Arc<[Range<usize>]>,
+    acted_on: Snapshots,
     buffer: Vec<f32>,
     /// Whether the last update's results are still on their way from the device, so that `mirror` is one update old.
     pub behind: bool,
@@ -68,7 +68,7 @@ impl Learner {
             steering: Some(steering),
             mirror,
             watched,
-            acted_on: [].into(),
+            acted_on: Snapshots::default(),
             buffer: Vec::new(),
             behind: false,
             replay,
@@ -85,22 +85,27 @@ impl Learner {
         stored.unwrap_or_else(|| self.steering().engine.inputs().to_vec())
     }
 
-    /// Sets the ranges of the state that acting reads, so that they are read back after each update.
+    /// Sets the ranges of the state that acting reads, so that those which programs change are read back after each
+    /// update.
     pub fn watch(&mut self, ranges: impl Iterator<Item = Range<usize>>) {
-        self.acted_on = merge_ranges(ranges).into();
-        self.watched = merge_ranges(self.watched.iter().chain(&*self.acted_on).cloned());
+        let Recording { graph, live, .. } = &*self.recording;
+        let assigned = merge_ranges(graph.assigned());
+        let options = live.iter().filter_map(|live| Some(graph.info(live.variable).ok()?.range.clone()));
+        self.acted_on = Snapshots::new(&merge_ranges(ranges), &Vec::from_iter(options.chain(assigned.clone())));
+        let changing = self.acted_on.ranges().filter(|part| assigned.iter().any(|range| range.contains(&part.start)));
+        self.watched = merge_ranges(self.watched.iter().chain(changing).cloned());
     }
 
     /// The parts of the state that acting reads, as the last update left them.
     pub fn snapshot(&self) -> Snapshot {
-        Snapshot::new(&self.acted_on, &self.mirror)
+        self.acted_on.take(&self.mirror)
     }
 
     /// The name and the value of each parameter that acting reads, and that is a single number.
     pub fn scalars(&self) -> impl Iterator<Item = (String, f32)> {
         let all =
             self.recording.graph.variables().iter().filter(|info| info.role == Role::Parameter && info.dims.is_empty());
-        let acted_on = all.filter(|info| self.acted_on.iter().any(|range| range.contains(&info.range.start)));
+        let acted_on = all.filter(|info| self.acted_on.ranges().any(|range| range.contains(&info.range.start)));
         acted_on.map(|info| (self.recording.prefix.clone() + &info.name, self.mirror[info.range.start]))
     }
 
@@ -124,6 +129,7 @@ impl Learner {
             state[health.range.end - 1] %= FAULT_STREAK;
         }
         self.steering().engine.write(0, &state)?;
+        self.acted_on.outdate(0..state.len());
         self.mirror = state;
         Ok(())
     }
@@ -135,6 +141,7 @@ impl Learner {
             let (place, value) = (recording.graph.info(live.variable)?.range.start, live.schedule.value(moment) as f32);
             if std::mem::replace(&mut self.mirror[place], value) != value {
                 self.steering().engine.write(place, &[value])?;
+                self.acted_on.outdate(place..place + 1);
             }
         }
         self.algorithm.advance(moment)
@@ -158,8 +165,14 @@ impl Learner {
         let steering = self.steering.take().expect("an update hands the steering back");
 
         let (steering, outcome) = self.algorithm.update(steering, steps, updates);
-        let engine = &mut self.steering.insert(steering).engine;
+        let Steering { engine, overwritten, .. } = &mut **self.steering.insert(steering);
         outcome?;
+        for (start, values) in std::mem::take(overwritten) {
+            if !self.watched.iter().any(|range| range.contains(&start)) {
+                self.mirror[start..][..values.len()].copy_from_slice(&values);
+                self.acted_on.outdate(start..start + values.len());
+            }
+        }
         self.behind = engine.read_behind(&self.watched, &mut self.buffer)?;
         self.take_in();
         Ok(())
@@ -179,8 +192,11 @@ impl Learner {
     fn take_in(&mut self) {
         let mut values = &self.buffer[..];
         for range in &self.watched {
-            if let Some(new) = values.split_off(..range.len()) {
-                self.mirror[range.clone()].copy_from_slice(new);
+            let old = &mut self.mirror[range.clone()];
+            let differs = |new: &&[f32]| bytemuck::cast_slice::<f32, u8>(new) != bytemuck::cast_slice::<f32, u8>(old);
+            if let Some(new) = values.split_off(..range.len()).filter(differs) {
+                old.copy_from_slice(new);
+                self.acted_on.outdate(range.clone());
             }
         }
     }

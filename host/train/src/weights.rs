@@ -1,45 +1,96 @@
 //! What actors are sent of the learners' states, and the past versions that self-play keeps.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
-use sandlot_contract::Moment;
+use sandlot_contract::{Moment, Result};
+use sandlot_tensor::Engine;
 use sandlot_tensor::random::Key;
 
 use crate::checkpoint::Arrays;
 use crate::settings::SelfPlay;
 
 /// A copy of some ranges of one learner's state, usually those that the acting program reads.
-#[derive(Debug, Clone)]
+///
+/// A learner's snapshots share each part that has not changed between them, and so an actor can tell that it has it.
+#[derive(Debug, Clone, Default)]
 pub struct Snapshot {
-    ranges: Arc<[Range<usize>]>,
-    values: Vec<f32>,
+    /// Each part's offset in the state, and its values.
+    parts: Vec<(usize, Arc<[f32]>)>,
 }
 
 impl Snapshot {
-    pub(crate) fn new(ranges: &Arc<[Range<usize>]>, state: &[f32]) -> Self {
-        Self {
-            ranges: ranges.clone(),
-            values: Vec::from_iter(ranges.iter().map(|range| &state[range.clone()])).concat(),
-        }
-    }
-
     /// Makes a snapshot from each part's offset in the state, and its values.
     pub fn of_parts(parts: impl Iterator<Item = (usize, impl Iterator<Item = f32>)>) -> Self {
-        let mut values = Vec::new();
-        let append = |(offset, part): (usize, _)| {
-            let before = values.len();
-            values.extend(part);
-            offset..offset.saturating_add(values.len() - before)
-        };
-        Self { ranges: parts.map(append).collect(), values }
+        Self { parts: parts.map(|(offset, values)| (offset, values.collect())).collect() }
     }
 
     /// Each part, with its offset in the state.
     pub fn parts(&self) -> impl Iterator<Item = (usize, &[f32])> {
-        let mut rest = &self.values[..];
-        self.ranges.iter().map_while(move |range| Some((range.start, rest.split_off(..range.len())?)))
+        self.parts.iter().map(|(offset, values)| (*offset, &**values))
+    }
+}
+
+/// Makes a learner's snapshots, and copies only the parts that have changed since the last one.
+#[derive(Default)]
+pub(crate) struct Snapshots {
+    /// The range of each part, in order, and its values once a snapshot has copied them.
+    parts: Vec<(Range<usize>, OnceLock<Arc<[f32]>>)>,
+}
+
+impl Snapshots {
+    /// For snapshots of these ranges of the state. They are cut wherever one of the `changing` ranges starts or ends.
+    pub fn new(ranges: &[Range<usize>], changing: &[Range<usize>]) -> Self {
+        let cuts = BTreeSet::from_iter(changing.iter().flat_map(|range| [range.start, range.end]));
+        let mut parts = Vec::new();
+        for range in ranges {
+            let mut start = range.start;
+            for &end in cuts.range(range.start + 1..range.end).chain([&range.end]) {
+                parts.push((std::mem::replace(&mut start, end)..end, OnceLock::new()));
+            }
+        }
+        Self { parts }
+    }
+
+    /// The range of each part.
+    pub fn ranges(&self) -> impl Iterator<Item = &Range<usize>> {
+        self.parts.iter().map(|(range, _)| range)
+    }
+
+    /// Notes that some values in a range of the state have changed.
+    pub fn outdate(&mut self, changed: Range<usize>) {
+        for (range, values) in &mut self.parts {
+            if range.start < changed.end && changed.start < range.end {
+                values.take();
+            }
+        }
+    }
+
+    pub fn take(&self, state: &[f32]) -> Snapshot {
+        let part = |(range, values): &(Range<usize>, OnceLock<Arc<[f32]>>)| {
+            (range.start, values.get_or_init(|| state[range.clone()].into()).clone())
+        };
+        Snapshot { parts: self.parts.iter().map(part).collect() }
+    }
+}
+
+/// The snapshot that an actor's engine was last given.
+#[derive(Default)]
+pub(crate) struct Received(Snapshot);
+
+impl Received {
+    /// Writes those parts of a snapshot into the engine that it does not have already.
+    pub fn write(&mut self, snapshot: &Snapshot, engine: &mut Engine) -> Result<()> {
+        // After a failure the engine has parts of both snapshots, and so counts as having none.
+        let Snapshot { parts: old } = std::mem::take(&mut self.0);
+        for (index, (offset, values)) in snapshot.parts.iter().enumerate() {
+            if !old.get(index).is_some_and(|(place, known)| place == offset && Arc::ptr_eq(known, values)) {
+                engine.write(*offset, values)?;
+            }
+        }
+        self.0 = snapshot.clone();
+        Ok(())
     }
 }
 
@@ -59,7 +110,7 @@ pub struct Weights {
 impl Weights {
     /// Makes weights from each trainee's whole state, at a moment of the run.
     pub fn of(states: Vec<Vec<f32>>, moment: Moment) -> Self {
-        let whole = |values: Vec<f32>| Snapshot { ranges: std::iter::once(0..values.len()).collect(), values };
+        let whole = |values: Vec<f32>| Snapshot { parts: vec![(0, values.into())] };
         let current: Arc<[_]> = states.into_iter().map(whole).collect();
         Self { moment, version: 0, past: current.clone(), current }
     }
@@ -94,22 +145,41 @@ impl History {
         self.versions
             .iter()
             .flat_map(|version| version.iter())
-            .for_each(|own| arrays.append("past.values", &own.values));
+            .flat_map(Snapshot::parts)
+            .for_each(|(_, values)| arrays.append("past.values", values));
     }
 
     /// Restores the versions from a checkpoint, if they are finite and have the same layout as `model`.
     pub fn restore(&mut self, arrays: &Arrays, model: &[Snapshot]) {
-        let len: usize = model.iter().map(|own| own.values.len()).sum();
+        let len: usize = model.iter().flat_map(Snapshot::parts).map(|(_, values)| values.len()).sum();
         let fit =
             |all: &Vec<f32>| len > 0 && all.len().is_multiple_of(len) && all.iter().all(|value| value.is_finite());
         let saved = arrays.get::<f32>("past.values").filter(fit).zip(arrays.rows::<u64>("past.step", 1, 0..1));
         let Some((all, step)) = saved else { return };
         let version = |mut rest: &[f32]| {
             let take = |own: &Snapshot| {
-                Some(Snapshot { values: rest.split_off(..own.values.len())?.into(), ranges: own.ranges.clone() })
+                let parts = own.parts().map(|(offset, values)| Some((offset, rest.split_off(..values.len())?.into())));
+                Some(Snapshot { parts: parts.collect::<Option<_>>()? })
             };
             model.iter().map_while(take).collect()
         };
         (self.versions, self.step) = (all.chunks_exact(len).map(version).collect(), step[0]);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn snapshots_share_the_parts_that_have_not_changed() {
+        let (mut snapshots, mut state) = (Snapshots::new(&[0..4, 6..8], &[2..7, 9..10]), [0.0; 10]);
+        let before = snapshots.take(&state);
+        state[3] = 1.0;
+        snapshots.outdate(3..4);
+        let after = snapshots.take(&state);
+        assert_eq!(Vec::from_iter(after.parts()), [(0, &[0.0, 0.0][..]), (2, &[0.0, 1.0]), (6, &[0.0]), (7, &[0.0])]);
+        let shared = before.parts.iter().zip(&after.parts).map(|((_, old), (_, new))| Arc::ptr_eq(old, new));
+        assert_eq!(Vec::from_iter(shared), [true, false, true, true]);
     }
 }

@@ -4,6 +4,7 @@ mod agents;
 mod changes;
 mod defaults;
 mod lists;
+mod model;
 mod naming;
 mod options;
 pub(crate) mod pickles;

@@ -121,7 +121,7 @@ impl<'a> Resolver<'a> {
 
     /// Resolves everything that training needs.
     pub fn job(mut self) -> Result<Job> {
-        let (env, eval_env) = self.worlds()?;
+        let (mut env, mut eval_env) = self.worlds()?;
         self.settings.eval.metric = find_metric(&self.settings.eval.metric, &eval_env)?;
         if self.settings.eval.stop_at.is_some() && self.settings.eval.every == 0 {
             return Err(Error::new("`eval.stop_at` needs evaluations, but `eval.every` is 0").key("eval.stop_at"));
@@ -129,12 +129,15 @@ impl<'a> Resolver<'a> {
         let (policy, algorithm) = (self.rest.take_table("policy")?, self.rest.take_table("algorithm")?);
         let networks = self.rest.take_table("networks")?;
         let policies = self.policies(&policy, "policy", &networks, &env.spec)?;
-        let cast = self.cast(&env.spec, &policy, &policies, &networks)?;
+        let mut cast = self.cast(&env.spec, &policy, &policies, &networks)?;
         let mut all = cast.trainees.iter().flat_map(|trainee| trainee.policies.all());
         self.needs = cast.trainees.iter().flat_map(|trainee| trainee.spec.needs()).collect();
         self.needs.extend(all.any(|policy| policy.plugin.description.can("recurrent")).then_some("recurrent"));
         drop(all);
         let algorithm = self.choose(algorithm, "algorithm", Kind::Algorithm, Some(DEFAULT_ALGORITHM))?;
+        if algorithm.plugin.description.can("model") {
+            super::model::show_states(&self.sandbox, &algorithm, [&mut env, &mut eval_env], &mut cast.trainees)?;
+        }
 
         self.settings.pipeline = self.pipeline(algorithm.plugin.description.can("asynchronous"))?;
         self.settings.self_play =

@@ -171,6 +171,9 @@ pub struct NewPlugin {
     /// The built-in to start from: any in Rust, and ppo in Python
     #[arg(long, value_name = "NAME")]
     pub from: Option<String>,
+    /// With --kind env: an environment that records its rules as tensor math, in Rust or Python
+    #[arg(long, conflicts_with = "from")]
+    pub tensor: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]

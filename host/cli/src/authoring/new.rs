@@ -63,7 +63,12 @@ fn files_of(builtins: &Builtins, folder: &str) -> Files {
 
 fn from_template(args: &NewPlugin, builtins: &Builtins) -> Result<Files> {
     let kind = KINDS.iter().find(|(kind, ..)| Some(*kind) == args.kind).map_or("env", |(_, name, _)| name);
-    let files = files_of(builtins, &format!("plugins/templates/{kind}-{}", args.lang.name()));
+    if args.tensor && (kind != "env" || ![Language::Rust, Language::Python].contains(&args.lang)) {
+        let error = Error::new("`--tensor` is for an environment in Rust or Python");
+        return Err(error.help("use `--kind env` with `--lang rust` or `--lang python`, or leave `--tensor` out"));
+    }
+    let prefix = if args.tensor { "tensor-" } else { "" };
+    let files = files_of(builtins, &format!("plugins/templates/{prefix}{kind}-{}", args.lang.name()));
     if files.is_empty() {
         let message = format!("the SDK for `{}` has only environments", args.lang.name());
         return Err(Error::new(message).help(format!("`--kind {kind}` needs `--lang rust` or `--lang python`")));

@@ -1,6 +1,7 @@
 //! An environment's spec, which gives the spaces of its one agent, or of each of its groups of agents.
 
 mod preprocess;
+mod state;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -9,6 +10,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 pub use self::preprocess::{Preprocess, Stacking};
+pub use self::state::STATE_PART;
 use crate::corpus::Corpus;
 use crate::description::parse_document;
 use crate::ensure;
@@ -49,6 +51,9 @@ pub struct Spec {
     /// If this spec is the result of preprocessing, the settings that were applied and the spec before them.
     #[serde(skip)]
     pub source: Option<(Preprocess, Arc<Spec>)>,
+    /// Whether the host has added the environment's state to each observation.
+    #[serde(skip)]
+    pub(crate) shows_state: bool,
 }
 
 /// The agents of a game that are configured together, and have the same spaces. In the group's columns, agent `a` of

@@ -11,6 +11,7 @@ use super::journal::{Journal, Kind};
 use super::log::Header;
 use crate::servers::Server;
 use crate::simulator::{Simulator, StepArguments};
+use crate::tensor::TensorSlots;
 
 /// The most pixels along a picture's side.
 const MAX_SIDE: u32 = 4096;
@@ -52,6 +53,9 @@ impl Member {
         let numbers = assignment.first + assignment.rows.start..assignment.first + assignment.rows.end;
         let simulator: Box<dyn Simulator> = match choice.plugin.is_program() {
             true => Box::new(Server::new(sandbox, choice, spec, key, numbers.clone(), assignment.restarts)),
+            false if choice.plugin.is_tensor_environment() => {
+                Box::new(TensorSlots::open(sandbox, choice, spec, numbers.len())?)
+            }
             false => Box::new(EnvironmentInstance::open(sandbox, choice, key, numbers.len())?),
         };
         let starts = (0..numbers.len() as u32).map(|slot| Start { slot, seed: 0, task: None }).collect();

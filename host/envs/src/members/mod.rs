@@ -15,6 +15,7 @@ use sandlot_tensor::random::Key;
 use self::member::{Assignment, Member};
 pub use self::replay::{CallLog, Replayed};
 use crate::batch::{Batch, Renewal, Step, append_rows, take_rows};
+use crate::tensor::TensorSlots;
 
 /// The fewest bytes for a member's journal: an episode of some hundred steps, however many members share
 /// `limits.log_mb`.
@@ -168,6 +169,11 @@ impl Batch for Members {
 
     fn wrappers(&mut self) -> Vec<Option<&mut WrapperInstance>> {
         Vec::new()
+    }
+
+    fn tensor_slots(&mut self) -> Option<&mut TensorSlots> {
+        let [only] = &mut self.members[..] else { return None };
+        only.simulator.tensor_slots()
     }
 }
 

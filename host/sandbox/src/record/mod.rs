@@ -3,16 +3,21 @@
 mod acting;
 mod columns;
 mod debugging;
+mod environment;
+mod model;
 mod networks;
 mod programs;
 mod recording;
+mod rules;
 mod tensors;
 mod variables;
 
 use std::sync::Arc;
 
 pub use columns::Columns;
+pub use environment::{Field, Site, TensorEnvironment};
 pub use recording::{Policies, Recording};
+pub use rules::{Shown, Transition};
 use sandlot_contract::{Data, Error, ErrorKind, Remarks, Result, Schedule, Spec};
 use sandlot_tensor::random::Key;
 use sandlot_tensor::{Distribution, Graph, Program, Tensor, Variable, View};
@@ -67,7 +72,9 @@ pub(crate) struct Recorder {
     callers: Vec<Caller>,
     /// The notes and warnings that the policies have given about their networks.
     remarks: Remarks,
-    /// The first error of a policy, which is reported instead of the algorithm's if the setup fails.
+    /// The environment whose rules the algorithm may record, if it has the ability `model`.
+    pub model: Option<TensorEnvironment>,
+    /// The first error of a policy or of the model, which is reported instead of the algorithm's if the setup fails.
     pub policy_error: Option<Error>,
 }
 
@@ -90,6 +97,7 @@ impl Recorder {
             live: Vec::new(),
             callers: vec![Caller { choice: algorithm.clone(), prefix: String::new(), applying: None }],
             remarks: Remarks::default(),
+            model: None,
             policy_error: None,
         })
     }

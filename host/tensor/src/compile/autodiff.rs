@@ -267,7 +267,7 @@ fn unary(flat: &mut Flat, function: Unary, x: Id, y: Id, g: Id) -> Option<Id> {
 fn binary(flat: &mut Flat, function: Binary, args: [Id; 2], position: usize, y: Id, g: Id) -> Option<Id> {
     let (own, other) = (args[position], args[1 - position]);
     Some(match (function, position) {
-        (Less | LessEqual | Equal, _) | (Gate, 1) => return None,
+        (Less | LessEqual | Equal | Binary::Draw, _) | (Gate, 1) => return None,
         (FloorDiv | BitAnd | BitOr | BitXor | ShiftLeft | ShiftRight | WrappingAdd | WrappingMul, _) => return None,
         (Add, _) | (Sub | Remainder, 0) => g,
         (Remainder, _) => {

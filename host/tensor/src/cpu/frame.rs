@@ -172,6 +172,16 @@ impl<'a> Frame<'a> {
         unsafe { self.row_numbers().read(self.size.rows(lead)) }
     }
 
+    /// [`Frame::rows`] as whole vectors, in which the numbers past the last row mean nothing.
+    ///
+    /// # Safety
+    /// As for [`Frame::rows`].
+    #[inline(always)]
+    pub unsafe fn padded_rows(&self, lead: Lead) -> &'a [[u32; LANES]] {
+        // SAFETY: as in `rows`. The layout has rounded the room for the numbers up to whole vectors.
+        unsafe { self.row_numbers().read(self.stride(lead)) }.as_chunks().0
+    }
+
     /// Computes the row numbers that [`Frame::rows`] returns. The shuffle is one to one, so no two rows of a minibatch
     /// get the same number.
     ///

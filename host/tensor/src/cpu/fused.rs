@@ -8,11 +8,11 @@ use pulp::Arch;
 use super::frame::{Frame, Raw};
 use super::math::pick;
 use super::registers::{Location, Registers, TileAddress};
-use super::{LANES, vectorised};
+use super::{LANES, columns, vectorised};
 use crate::compile::{BufferId, Index, Instr, Kernel};
 use crate::op::{Binary, Unary};
 use crate::shape::Lead;
-use crate::table::{Column, Dtype};
+use crate::table::Column;
 
 /// What a line has computed for the current tile. This type has padding bytes, so it must never be stored in memory
 /// that is also read as `f32`.
@@ -51,12 +51,31 @@ macro_rules! for_each_variant {
     };
 }
 
+macro_rules! for_each_unary {
+    ($value:expr, |$function:ident| $body:expr) => {
+        for_each_variant!($value, Unary: Copy Neg Abs Exp Log Sqrt Tanh Sigmoid Relu Softplus Sin Cos Floor Finite
+            BitCount => |$function| $body)
+    };
+}
+
+macro_rules! for_each_binary {
+    ($value:expr, |$function:ident| $body:expr) => {
+        for_each_variant!($value, Binary: Add Sub Mul Div Min Max Less LessEqual Equal Gate TanhSlope Draw Atan2
+            FloorDiv Remainder BitAnd BitOr BitXor ShiftLeft ShiftRight WrappingAdd WrappingMul => |$function| $body)
+    };
+}
+pub(super) use {for_each_binary, for_each_unary, for_each_variant};
+
 /// Runs a fused kernel on a range of its features, for the frame's slice.
 ///
 /// # Safety
 /// The frame must be valid (see [`Frame`]), `registers` must have been made for `kernel`, and no other thread may run
 /// these features of this slice.
 pub(super) unsafe fn run(arch: Arch, frame: &Frame, kernel: &Kernel, registers: &Registers, features: Range<usize>) {
+    if let Some(narrow) = registers.narrow.as_ref().filter(|narrow| narrow.suits(frame)) {
+        // SAFETY: it was made for this kernel. That is batched, so `Runner::batched` has numbered the slice's rows.
+        return unsafe { narrow.run(arch, frame) };
+    }
     // SAFETY: `interpret` has the same requirements as this function, and gets the same arguments.
     vectorised!(arch, unsafe { interpret(frame, kernel, registers, features.clone()) },);
 }
@@ -203,17 +222,12 @@ macro_rules! fill {
 
 #[inline(always)]
 fn unary(function: Unary, x: &[f32], out: &mut [f32]) {
-    for_each_variant!(function, Unary: Copy Neg Abs Exp Log Sqrt Tanh Sigmoid Relu Softplus Sin Cos Floor Finite BitCount => |function| {
-        fill!(out, |x| function.apply(x))
-    });
+    for_each_unary!(function, |function| fill!(out, |x| function.apply(x)));
 }
 
 #[inline(always)]
 fn binary(function: Binary, a: impl Lanes, b: impl Lanes, out: &mut [f32]) {
-    for_each_variant!(function, Binary: Add Sub Mul Div Min Max Less LessEqual Equal Gate TanhSlope Atan2 FloorDiv
-        Remainder BitAnd BitOr BitXor ShiftLeft ShiftRight WrappingAdd WrappingMul => |function| {
-        fill!(out, |a, b| function.apply(a, b))
-    });
+    for_each_binary!(function, |function| fill!(out, |a, b| function.apply(a, b)));
 }
 
 #[inline(always)]
@@ -303,44 +317,19 @@ impl Tile<'_> {
 
     /// Reads this tile's values of a column from the table into `out`, converting them to `f32`.
     #[inline(always)]
-    unsafe fn gather(&self, Column(column): Column, index: &Index, out: &mut [f32]) {
-        let ((dtype, width), start) = (self.frame.layout.formats[column], self.frame.columns[column].0);
+    unsafe fn gather(&self, column: Column, index: &Index, out: &mut [f32]) {
         for (feature, out) in self.by_feature(index, out) {
-            // SAFETY: the slice's rows have been numbered, row numbers are below the table's count, and features are
-            // below the column's width. No program writes a column that it reads.
-            unsafe {
-                let places = out
-                    .iter_mut()
-                    .zip(self.frame.rows(self.lead))
-                    .map(|(out, &row)| (out, row as usize * width + feature));
-                match dtype {
-                    Dtype::F32 => places.for_each(|(out, at)| *out = start.cast::<f32>().add(at).read()),
-                    Dtype::I32 => places.for_each(|(out, at)| *out = start.cast::<i32>().add(at).read() as f32),
-                    Dtype::U8 => places.for_each(|(out, at)| *out = start.cast::<u8>().add(at).read().into()),
-                }
-            }
+            // SAFETY: `Runner::batched` has numbered the slice's rows, and a line of the kernel reads this feature.
+            unsafe { columns::read(self.frame, self.lead, column, feature, out) }
         }
     }
 
-    /// Writes this tile's `values` to a column of the table. In an integer column, NaN becomes `i32::MIN`.
+    /// Writes this tile's `values` to a column of the table.
     #[inline(always)]
-    unsafe fn scatter(&self, Column(column): Column, index: &Index, values: &[f32]) {
-        let ((dtype, width), start) = (self.frame.layout.formats[column], self.frame.columns[column].0);
+    unsafe fn scatter(&self, column: Column, index: &Index, values: &[f32]) {
         for (feature, values) in self.features.clone().zip(values.chunks_exact(self.stride)) {
-            let feature = index.at(feature);
-            // SAFETY: row numbers are below the table's count, and features are below the column's width. Recording
-            // refuses writes to bytes, so the column holds words. The shuffle is one to one, so no other slice has this
-            // row.
-            unsafe {
-                for (&value, &row) in values.iter().zip(self.frame.rows(self.lead)) {
-                    let integer = if value.is_nan() { i32::MIN } else { value as i32 };
-                    start.add(row as usize * width + feature).write(if dtype == Dtype::F32 {
-                        value.to_bits()
-                    } else {
-                        integer as u32
-                    });
-                }
-            }
+            // SAFETY: `Runner::batched` has numbered the slice's rows, and a line of the kernel writes this feature.
+            unsafe { columns::write(self.frame, self.lead, column, index.at(feature), values) }
         }
     }
 }

@@ -8,6 +8,7 @@ use std::f32::consts::{FRAC_1_PI, FRAC_PI_2, FRAC_PI_4, LOG2_E, SQRT_2};
 
 use crate::exact;
 use crate::op::{Binary, Unary};
+use crate::random::Key;
 
 /// ln 2 in two parts. The first has so few digits that its small multiples are exact.
 const LN_2: [f32; 2] = [355.0 / 512.0, -2.121_944_4e-4];
@@ -54,6 +55,7 @@ impl Binary {
             Self::Equal => pick(a == b, 1.0, 0.0),
             Self::Gate => pick(b > 0.0, a, 0.0),
             Self::TanhSlope => a * b.mul_add(-b, 1.0),
+            Self::Draw => Key([0, 0]).uniform(a.to_bits(), b.to_bits()),
             Self::Atan2 => atan2(a, b),
             Self::FloorDiv => exact::floor_div(a, b),
             Self::Remainder => exact::remainder(a, b),

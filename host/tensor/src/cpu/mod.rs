@@ -7,6 +7,7 @@
 //! [`layout`] places the buffers once, [`phase`] divides the work among a [`Team`], and a [`Frame`] gives the kernels
 //! in [`fused`], [`product`], [`matmul`], [`reduce`], [`lookup`] and [`ranking`] their addresses.
 
+mod columns;
 mod few_rows;
 mod frame;
 mod fused;
@@ -14,6 +15,7 @@ mod layout;
 mod lookup;
 mod math;
 mod matmul;
+mod narrow;
 mod phase;
 mod product;
 mod ranking;
@@ -34,7 +36,7 @@ use self::fused::Value;
 use self::layout::Layout;
 use self::phase::Runner;
 use crate::backend::{Backend, Minibatch, PhasedBackend, Total};
-use crate::compile::{BufferId, Plan};
+use crate::compile::{BufferId, Instr, Plan, Step};
 use crate::error::{Result, within};
 use crate::graph::Graph;
 use crate::staged::Staged;
@@ -107,6 +109,10 @@ pub(crate) struct CpuBackend {
     values: Vec<Value>,
     /// The address of each column of the table, refreshed on every run.
     columns: Vec<Raw<u32>>,
+    /// For each plan, whether it [has a setup phase](has_setup).
+    setups: Vec<bool>,
+    /// The plan whose setup phase has left its results in the shared memory, if the state has not changed since.
+    set_up: Option<usize>,
 }
 
 impl CpuBackend {
@@ -129,6 +135,8 @@ impl CpuBackend {
         let lines = plans.iter().map(|(_, layout)| layout.lines).max().unwrap_or(0) + LANES;
         Ok(Self {
             values: vec![Value::One(0.0); lines * team.threads()],
+            setups: plans.iter().map(|(plan, _)| has_setup(plan)).collect(),
+            set_up: None,
             team,
             arch: Arch::new(),
             plans,
@@ -143,6 +151,7 @@ impl CpuBackend {
     /// Runs a range of a plan's phases. The index after the last phase applies the plan's assignments.
     fn run_phases(&mut self, plan: usize, phases: Range<usize>, minibatch: Minibatch, table: &mut Table) {
         let (plan, layout) = &self.plans[plan];
+        self.set_up = None;
         table.addresses(&mut self.columns, Raw);
         let (state, shared) = (self.state.start(), self.shared.start());
         let (slices, scratch) = (self.slices.start(), self.scratch.start());
@@ -182,6 +191,20 @@ impl CpuBackend {
     }
 }
 
+/// Whether a plan's first phase gives the same results until the state is written, and nothing overwrites them. An acting
+/// program has such a phase for what it derives from its weights, such as a deviation from its logarithm.
+fn has_setup(plan: &Plan) -> bool {
+    let [first, rows] = &plan.phases[..] else { return false };
+    let is_fixed = |step: &Step| match step {
+        Step::Fused(kernel) => {
+            !kernel.lines.iter().any(|line| matches!(line.instr, Instr::Random { .. } | Instr::Assign(..)))
+        }
+        other => matches!(other, Step::Single { .. }),
+    };
+    let has_totals = rows.steps.iter().any(|step| step.total().is_some());
+    !first.batched && first.steps.iter().all(is_fixed) && !has_totals && plan.commits.is_empty()
+}
+
 impl PhasedBackend for CpuBackend {
     fn run_phase(&mut self, plan: usize, phase: usize, minibatch: Minibatch, table: &mut Table) -> Result<()> {
         self.run_phases(plan, phase..phase + 1, minibatch, table);
@@ -205,7 +228,8 @@ impl PhasedBackend for CpuBackend {
 
 impl Backend for CpuBackend {
     fn run(&mut self, plan: usize, minibatch: Minibatch, table: &mut Table) -> Result<()> {
-        self.run_phases(plan, 0..usize::MAX, minibatch, table);
+        self.run_phases(plan, usize::from(self.set_up == Some(plan))..usize::MAX, minibatch, table);
+        self.set_up = self.setups[plan].then_some(plan);
         Ok(())
     }
 
@@ -216,6 +240,7 @@ impl Backend for CpuBackend {
 
     fn write(&mut self, offset: usize, values: &[f32]) -> Result<()> {
         self.state.values()[offset..][..values.len()].copy_from_slice(values);
+        self.set_up = None;
         Ok(())
     }
 

@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use super::LANES;
 use super::layout::Space;
+use super::narrow::Narrow;
 use crate::compile::{Buffer, BufferId, Index, Instr, Kernel};
 use crate::shape::Lead;
 
@@ -71,6 +72,8 @@ pub(super) struct Registers {
     pub features: usize,
     /// The length of all the registers together.
     pub workspace_len: usize,
+    /// The kernel in a form that runs faster, if it has one.
+    pub narrow: Option<Narrow>,
 }
 
 impl Registers {
@@ -121,6 +124,6 @@ impl Registers {
             }
         }
         let maps = kernel.lines.iter().map(|line| maps.of(&line.instr, kernel.domain.width)).collect();
-        Self { lines, maps, features, workspace_len }
+        Self { narrow: Narrow::new(kernel, &lines, stride), lines, maps, features, workspace_len }
     }
 }

@@ -175,6 +175,7 @@ pub(super) fn binary(function: Binary, a: &str, b: &str) -> String {
         Binary::Equal => "f32(A == B)",
         Binary::Gate => "select(0.0, A, B > 0.0)",
         Binary::TanhSlope => "A * (1.0 - B * B)",
+        Binary::Draw => "uniform_of(vec2(0u), bitcast<u32>(f32(A)), bitcast<u32>(f32(B)))",
         Binary::Atan2 => "angle_of(A, B)",
         Binary::FloorDiv => "divide_down(A, B).x",
         Binary::Remainder => "divide_down(A, B).y",

@@ -54,6 +54,14 @@ impl Graph {
 
     /// Uniform numbers in (0, 1), drawn afresh each time that a program runs, and in each round of a loop.
     pub fn uniform(&mut self, shape: &Shape) -> Result<Tensor> {
+        match self.draws {
+            Some((draws, first)) => self.uniform_by_row(shape, draws, first),
+            None => self.uniform_by_pass(shape),
+        }
+    }
+
+    /// Uniform numbers that are keyed by the pass and the row's position in it.
+    pub(super) fn uniform_by_pass(&mut self, shape: &Shape) -> Result<Tensor> {
         let drawn = self.push(Kind::Random, &[], shape.clone())?;
         if self.open_loops().next().is_some() {
             self.nodes[drawn.0 as usize].body = self.open.last().copied();

@@ -5,6 +5,7 @@ mod arrange;
 mod distribution;
 mod images;
 mod indexing;
+mod keyed;
 mod loops;
 mod math;
 mod matrices;
@@ -23,6 +24,7 @@ use std::ops::Range;
 
 pub use arrange::Padding;
 pub use distribution::Distribution;
+pub use keyed::{RowDraws, RowKey};
 pub use loops::LoopBody;
 pub(crate) use loops::{Body, Loop};
 pub use optimizer::{FAULT_STREAK, Health, Method, Optimizer, Step};
@@ -127,6 +129,8 @@ pub struct Graph {
     optimizers: Vec<optimizer::OptimizerState>,
     metrics: Vec<Metric>,
     operands: usize,
+    /// After [`Graph::draw_by_row`]: how random numbers are drawn, and the streams that have been given out since.
+    draws: Option<(RowDraws, usize)>,
     /// After [`Graph::watch_numerics`]: the offset in the state where programs store the number of their first failed
     /// check.
     pub(crate) numerics: Option<usize>,

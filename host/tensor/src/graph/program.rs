@@ -126,6 +126,17 @@ impl Graph {
         Ok(self.effects(program)?.writes.iter().map(|&(column, _)| column))
     }
 
+    /// The tensor that a program writes to a column.
+    pub fn written(&self, program: Program, column: Column) -> Result<Tensor> {
+        let found = self.effects(program)?.writes.iter().find(|(own, _)| *own == column).map(|&(_, x)| x);
+        found.ok_or_else(|| invalid("column", format!("the program does not write `{}`", self.columns[column.0].name)))
+    }
+
+    /// The ranges of the state that the programs change, in no order.
+    pub fn assigned(&self) -> impl Iterator<Item = Range<usize>> {
+        self.programs.iter().flat_map(|effects| &effects.assignments).map(|(range, _)| range.clone())
+    }
+
     /// Whether a program changes any variable.
     pub fn assigns(&self, program: Program) -> Result<bool> {
         Ok(!self.effects(program)?.assignments.is_empty())

@@ -148,6 +148,15 @@ impl Graph {
         state
     }
 
+    /// The offset in the state and the first values of each variable that is a constant, or that is one given number.
+    pub fn given_values(&self) -> impl Iterator<Item = (usize, &[f32])> {
+        self.variables.iter().filter_map(|info| match &info.init {
+            Init::Values(values) if info.role == Role::Transient => Some((info.range.start, &values[..])),
+            Init::Fill(value) if info.dims.is_empty() => Some((info.range.start, std::slice::from_ref(value))),
+            _ => None,
+        })
+    }
+
     fn check_init(&self, name: &str, role: Role, dims: &[usize], init: &Init) -> Result<()> {
         let allowed = |value: &f32| value.is_finite() || (role == Role::Transient && !value.is_nan());
         if let Init::Orthogonal(_) = init {

@@ -63,6 +63,8 @@ pub enum Binary {
     Gate,
     /// a · (1 − b²): a gradient through tanh.
     TanhSlope,
+    /// A uniform number in (0, 1) that is a hash of the bits of a and b. It has no gradient.
+    Draw,
     /// The angle of the point (b, a), from −π to π.
     Atan2,
     /// The greatest integer that is not above a / b. It is exact for integers up to 2²⁴.
@@ -100,6 +102,7 @@ impl Binary {
             Self::Equal => "equal",
             Self::Gate => "gate",
             Self::TanhSlope => "tanh-slope",
+            Self::Draw => "draw",
             Self::Atan2 => "atan2",
             Self::FloorDiv => "floor-div",
             Self::Remainder => "remainder",

@@ -143,6 +143,7 @@ impl Portable {
                 let open = self.apply(Function::Less, &[zero, b]);
                 return self.apply(Function::Select, &[open, a, zero]);
             }
+            Binary::Draw => unreachable!("only an environment's own programs have keyed draws, and none is exported"),
             Binary::TanhSlope => {
                 let operands = [self.filled(1.0, self.steps[b].width), self.apply(Function::Mul, &[b, b])];
                 (Function::Mul, self.apply(Function::Sub, &operands))

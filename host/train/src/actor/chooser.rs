@@ -8,7 +8,7 @@ use sandlot_sandbox::Recording;
 use sandlot_tensor::random::Key;
 use sandlot_tensor::{Column, Device, Dtype, Engine, Pass, Table, Workload};
 
-use crate::weights::Weights;
+use crate::weights::{Received, Snapshot, Weights};
 
 /// Which agents a chooser acts for: `width` rows in each of some environments.
 #[derive(Debug, Clone)]
@@ -35,6 +35,7 @@ pub(super) struct Chooser {
     /// The environment number that keys the randomness of the first row.
     pub first_number: usize,
     engine: Engine,
+    received: Received,
     noise: Key,
     /// For each part of the action whose type is `u8`, the chosen values as bytes. The program writes them as `i32`.
     narrowed: Vec<Option<Vec<u8>>>,
@@ -65,6 +66,7 @@ impl Chooser {
             outputs,
             acting_failed: false,
             engine,
+            received: Received::default(),
             noise,
             narrowed,
         })
@@ -75,20 +77,28 @@ impl Chooser {
         self.engine.state_read()
     }
 
-    /// Copies this chooser's weights into its engine.
-    pub fn receive(&mut self, weights: &Weights) -> Result<()> {
+    /// The weights that this chooser plays with.
+    pub fn snapshot<'a>(&self, weights: &'a Weights) -> Result<&'a Snapshot> {
         let snapshot = if self.rows.past { &weights.past } else { &weights.current }.get(self.rows.trainee);
-        let snapshot = snapshot.ok_or_else(|| Error::new("the weights of a policy are missing"))?;
-        Ok(snapshot.parts().try_for_each(|(offset, values)| self.engine.write(offset, values))?)
+        snapshot.ok_or_else(|| Error::new("the weights of a policy are missing"))
+    }
+
+    /// Copies this chooser's weights into its engine, as far as they have changed.
+    pub fn receive(&mut self, weights: &Weights) -> Result<()> {
+        self.received.write(self.snapshot(weights)?, &mut self.engine)
+    }
+
+    /// How the acting program is run at a step, which keys its random numbers.
+    pub fn pass(&self, step: u64) -> Pass {
+        Pass { key: self.noise.at(step), shuffle: false, first_row: (self.first_number * self.rows.width) as u32 }
     }
 
     /// Starts the acting program for every row. On a GPU it returns before the program is done: see
     /// [`Chooser::finish`].
     pub fn begin(&mut self, step: u64) -> Result<()> {
-        let first_row = (self.first_number * self.rows.width) as u32;
         self.engine.table_mut().paste(&self.now, 0);
         self.engine.upload()?;
-        let ran = self.engine.run(self.recording.acting, Pass { key: self.noise.at(step), shuffle: false, first_row });
+        let ran = self.engine.run(self.recording.acting, self.pass(step));
         self.acting_failed |= matches!(ran, Err(sandlot_tensor::Error::NotFinite { .. }));
         ran.map_err(|error| Error::from(error).during(&self.recording.title))?;
         Ok(self.engine.prefetch()?)

@@ -1,6 +1,7 @@
 //! Steps some environments with the recorded acting programs, and with scripted policies.
 
 mod chooser;
+mod fused;
 mod game;
 mod seats;
 mod solo;
@@ -16,6 +17,7 @@ use sandlot_tensor::random::Key;
 use sandlot_tensor::{Device, Table, Team};
 
 use self::chooser::{Chooser, Rows};
+use self::fused::Fused;
 use self::game::Game;
 pub(crate) use self::wave::Wave;
 use crate::checkpoint::Arrays;
@@ -85,6 +87,8 @@ pub(crate) struct Actor {
     choosers: Vec<Chooser>,
     /// The bookkeeping for games and scripted policies. `None` if one chooser plays each environment's only agent.
     game: Option<Game>,
+    /// After [`Actor::fuse`]: the only chooser's program together with the environments' step.
+    fused: Option<Fused>,
     /// The hash of each wrapper plugin, under which its state is saved.
     wrappers: Vec<String>,
 }
@@ -111,8 +115,33 @@ impl Actor {
             tally: Tally::new(numbers.len()),
             game: by_agent.then(|| Game::new(sandbox, setup, numbers, &choosers)).transpose()?,
             choosers,
+            fused: None,
             wrappers: world.wrappers.iter().map(|(choice, _)| choice.plugin.hash.clone()).collect(),
         })
+    }
+
+    /// Prepares for [`Actor::collect_fused`], if the environments allow it. The actor must explore, on the CPU.
+    pub fn fuse(&mut self) -> Result<()> {
+        if self.game.is_none() {
+            self.fused = Fused::new(&self.choosers[0], &mut self.environments)?;
+        }
+        Ok(())
+    }
+
+    /// Fills a whole fragment with one program that both acts and steps. The step at each time is the run's step
+    /// `step(time)`. If it returns false it has taken no step, and the caller must take them one by one.
+    pub fn collect_fused(
+        &mut self,
+        weights: &Weights,
+        fragment: &mut Table,
+        step: &dyn Fn(usize) -> u64,
+    ) -> Result<bool> {
+        let Self { environments, tally, choosers, fused, .. } = self;
+        let Some(fused) = fused.as_mut().filter(|_| environments.can_fuse()) else { return Ok(false) };
+        environments.advance(&weights.moment)?;
+        let collected = fused.collect((&mut choosers[0], environments, tally), weights, fragment, step)?;
+        tracing::trace!(collected, "fused rollout");
+        Ok(collected)
     }
 
     /// The parts of a trainee's state that acting depends on.

@@ -70,11 +70,17 @@ impl LocalActors {
         };
         let halves =
             if matches!(device, Device::Cpu(_)) || rounds.is_some() || world.servers.is_some() { 1 } else { 2 };
+        // Watching the numerics would also check values that an environment computes and then does not select.
+        let fuses = matches!(device, Device::Cpu(_)) && rounds.is_none() && !job.sandbox.debug_numerics;
         let share = |numbers: Range<usize>| {
             let (mut actors, mut fragments) = (Vec::new(), Vec::new());
             for numbers in split(numbers, halves) {
                 fragments.push(wanted.rollout(job, numbers.clone())?);
-                actors.push(Actor::new(&job.sandbox, &setup, device, numbers, envs)?);
+                let mut actor = Actor::new(&job.sandbox, &setup, device, numbers, envs)?;
+                if fuses {
+                    actor.fuse()?;
+                }
+                actors.push(actor);
             }
             Ok((Mutex::new(Share { actors, failed: false }), Mutex::new(fragments)))
         };
@@ -154,23 +160,41 @@ impl LocalActors {
         let (mut all, mut share) = (self.fragments(share), self.shares[share].0.lock());
         let step = |time: usize| first.wrapping_add((time as u64).wrapping_mul(stride as u64));
         share.failed = true;
-        for (actor, fragments) in share.actors.iter_mut().zip(&mut *all) {
-            fragments.version = weights.version;
-            actor.receive(weights).and_then(|()| actor.begin(first)).map_err(|error| (0, error))?;
-        }
-        for time in 0..self.time {
-            for (actor, fragments) in share.actors.iter_mut().zip(&mut *all) {
-                let stepped = actor.finish_or_restart(step(time), &mut fragments.tables, time);
-                let begun =
-                    stepped.and_then(|()| if time + 1 < self.time { actor.begin(step(time + 1)) } else { Ok(()) });
-                begun.map_err(|error| (time, error.during(format_args!("at step {}", step(time + 1)))))?;
-            }
+        all.iter_mut().for_each(|fragments| fragments.version = weights.version);
+        let is_collected = match (&mut share.actors[..], &mut all[0].tables[..]) {
+            ([actor], [fragment]) => actor.collect_fused(weights, fragment, &step).map_err(|error| (0, error))?,
+            _ => false,
+        };
+        if !is_collected {
+            self.step_by_step(&mut share.actors, &mut all, weights, &step)?;
         }
         share.failed = false;
         let ended = share.actors.iter_mut().flat_map(|actor| actor.tally.ended.drain(..)).collect();
         // A checkpoint may be waiting, which a busy actor would otherwise starve.
         MutexGuard::unlock_fair(share);
         Ok(ended)
+    }
+
+    /// Fills some actors' fragments, taking turns among the actors. The step at each time is the run's step `step(time)`.
+    fn step_by_step(
+        &self,
+        actors: &mut [Actor],
+        all: &mut [Fragments],
+        weights: &Weights,
+        step: &dyn Fn(usize) -> u64,
+    ) -> std::result::Result<(), (usize, Error)> {
+        for actor in actors.iter_mut() {
+            actor.receive(weights).and_then(|()| actor.begin(step(0))).map_err(|error| (0, error))?;
+        }
+        for time in 0..self.time {
+            for (actor, fragments) in actors.iter_mut().zip(&mut *all) {
+                let stepped = actor.finish_or_restart(step(time), &mut fragments.tables, time);
+                let begun =
+                    stepped.and_then(|()| if time + 1 < self.time { actor.begin(step(time + 1)) } else { Ok(()) });
+                begun.map_err(|error| (time, error.during(format_args!("at step {}", step(time + 1)))))?;
+            }
+        }
+        Ok(())
     }
 
     /// The fragments that a share has last collected.

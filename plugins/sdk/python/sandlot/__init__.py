@@ -11,6 +11,7 @@ import importlib
 import sys
 from typing import TYPE_CHECKING
 
+from . import draw
 from .actions import ActionDistribution, ActionModel, report_saturation, scale_action, warn_if_wide
 from .actor_critic import ActorCritic, ActorCriticOptions, DiscountedActorCritic, StochasticPolicy
 from .algorithm import Algorithm, Context, Data, Episodes, Fragments, Learner, Replay, Rollout
@@ -20,6 +21,7 @@ from .distribution import Distribution
 from .environment import Environment, Step
 from .game import Game, GameSpec, Group, Outcome
 from .layers import Conv, Heads, LayerNorm, Linear, encode
+from .model import Model, ModelStep
 from .network import Applied, Head, Layout, Memory, Network, Request, StatefulNetwork
 from .normalizers import ObservationNormalizer, ReplayNormalizer, ReplayNormalizerOptions, RunningMoments
 from .options import Error, Live, Option, SubNetwork
@@ -33,6 +35,7 @@ from .spaces import Box, Candidates, Discrete, MultiBinary, MultiDiscrete, Space
 from .stage import Control, EvalSettings, LiveOption, Row, Stage, StageContext
 from .tasks import Task
 from .tensor import Lead, Shape, Tensor, where
+from .tensor_environment import TensorEnvironment, TensorGame, TensorStep
 from .variable import Init, Variable
 from .vtrace import VTrace, VTraceOptions
 from .watch import Watch, WatchedMetric
@@ -79,6 +82,8 @@ __all__ = [
     "Live",
     "LiveOption",
     "Memory",
+    "Model",
+    "ModelStep",
     "MultiBinary",
     "MultiDiscrete",
     "Network",
@@ -111,6 +116,9 @@ __all__ = [
     "SubNetwork",
     "Task",
     "Tensor",
+    "TensorEnvironment",
+    "TensorGame",
+    "TensorStep",
     "Transitions",
     "Turn",
     "VTrace",
@@ -121,6 +129,7 @@ __all__ = [
     "Wrapper",
     "WrapperSpec",
     "decide",
+    "draw",
     "encode",
     "report_saturation",
     "scale_action",

@@ -10,6 +10,7 @@ if sys.platform == "wasi":
         control,
         distributions,
         learner,
+        model,
         networks,
         optimizers,
         programs,
@@ -30,7 +31,7 @@ if sys.platform == "wasi":
 
     from .calls import guard
 
-    guard([acting, distributions, networks, optimizers, programs, tensors, variables], tensors.locate)
+    guard([acting, distributions, model, networks, optimizers, programs, tensors, variables], tensors.locate)
 else:
     from .native import (
         Absent,
@@ -46,7 +47,7 @@ else:
         Start,
     )
 
-    acting = distributions = networks = optimizers = programs = tensors = variables = Absent("a tensor")
+    acting = distributions = model = networks = optimizers = programs = tensors = variables = Absent("a tensor")
     columns = results = Absent("a column")
     control = Absent("a stage's `Control`")
     learner = Absent("a `Learner`")
@@ -67,6 +68,7 @@ __all__ = [
     "control",
     "distributions",
     "learner",
+    "model",
     "networks",
     "optimizers",
     "programs",

@@ -15,7 +15,7 @@ from typing import Any, ParamSpec, TypeVar
 
 from componentize_py_types import Err
 from wit_world import exports
-from wit_world.exports import environment, scripted_policy
+from wit_world.exports import environment, scripted_policy, tensor_environment
 from wit_world.exports.render import Image
 from wit_world.imports import host, networks, types
 
@@ -31,6 +31,7 @@ from .spaces import Spec, parts_from_json
 from .stage import Control, Row, StageContext
 from .tensor import Tensor, handles, wrapped
 from .tensor.shapes import Applying
+from .tensor_recorder import Recorder
 from .tracebacks import Source, explain, keep_lines
 from .watch import renew_watches
 from .wrapper_slots import WrapperSlots, outer_spec
@@ -46,6 +47,7 @@ __all__ = [
     "Render",
     "ScriptedPolicy",
     "Stage",
+    "TensorEnvironment",
     "Wrapper",
 ]
 
@@ -182,6 +184,39 @@ class Render(exports.Render):
     @exported
     def render(self, slot: int) -> Image:
         return Image(*as_image(Own.made.slots[slot].episode.render()))
+
+
+class TensorEnvironment(exports.TensorEnvironment):
+    @exported
+    def open(self, options: str) -> str:
+        start(options)
+        Own.made = Recorder(Own.plugin)
+        return json.dumps(Own.made.spec.to_json() | said)
+
+    @exported
+    def reset(self, task: int) -> list[tuple[str, int]]:
+        return list(Own.made.reset(task))
+
+    @exported
+    def turns(self, state: list[int]) -> list[int]:
+        return list(Own.made.turns(state))
+
+    @exported
+    def observe(self, state: list[int], agent: int) -> tensor_environment.View:
+        return tensor_environment.View(*Own.made.observe(state, agent))
+
+    @exported
+    def step(self, state: list[int], actions: list[list[int]]) -> tensor_environment.Stepped:
+        after, outcomes = Own.made.step(state, actions)
+        return tensor_environment.Stepped(after, [tensor_environment.Outcome(*own) for own in outcomes])
+
+    @exported
+    def metrics(self, state: list[int]) -> list[int]:
+        return list(Own.made.metrics(state))
+
+    @exported
+    def render(self, state: list[list[float]]) -> tensor_environment.Picture:
+        return tensor_environment.Picture(*as_image(Own.made.render(state)))
 
 
 class NetworkPolicy(exports.NetworkPolicy):

@@ -50,7 +50,7 @@ def find_class(module: ModuleType) -> type[options.Plugin]:
     defined = [own for own in classes if own is named or own.__module__ == module.__name__]
     found = [own for own in defined if not any(other is not own and issubclass(other, own) for other in defined)]
     if len(found) != 1:
-        kinds = "Environment, Game, Policy, ScriptedPolicy, Algorithm, Wrapper or Stage"
+        kinds = "Environment, Game, TensorEnvironment, TensorGame, Policy, ScriptedPolicy, Algorithm, Wrapper or Stage"
         raise options.Error(
             f"plugin.py must define one subclass of {kinds}, not {len(found)}; or name one, as in `__plugin__ = Walk`"
         )

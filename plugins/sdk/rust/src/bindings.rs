@@ -15,6 +15,7 @@ wit_bindgen::generate!({
             import sandlot:plugin/learner@1.1.0;
             import sandlot:plugin/columns@1.1.0;
             import sandlot:plugin/control@1.1.0;
+            import sandlot:plugin/model@1.1.0;
         }",
     world: "sandlot:sdk/imports",
     generate_all,
@@ -73,6 +74,14 @@ exported!(
     "sandlot:sdk/render",
     "package sandlot:sdk; world render { export sandlot:plugin/render@1.1.0; }",
     "sandlot:plugin/types@1.1.0": crate::bindings::types,
+);
+exported!(
+    tensor_environment,
+    "export_tensor_environment",
+    "sandlot:sdk/tensor-environment",
+    "package sandlot:sdk; world tensor-environment { export sandlot:plugin/tensor-environment@1.1.0; }",
+    "sandlot:plugin/types@1.1.0": crate::bindings::types,
+    "sandlot:plugin/tensors@1.1.0": crate::bindings::tensors,
 );
 exported!(
     network_policy,

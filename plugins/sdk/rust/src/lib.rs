@@ -5,6 +5,7 @@
 //! The plugin takes its name, version and summary from its Cargo package.
 //!
 //! Policies and algorithms compute nothing themselves. Their [`Tensor`]s record a graph, which the host runs.
+//! So do the environments that implement [`TensorEnvironment`] or [`TensorGame`].
 //! Environments and games also run natively, for unit tests: see the module `testing`.
 
 mod actions;
@@ -18,9 +19,11 @@ mod canvas;
 mod columns;
 mod decisions;
 mod distribution;
+pub mod draw;
 mod environment;
 mod game;
 mod layers;
+mod model;
 #[cfg(not(target_family = "wasm"))]
 mod native;
 mod network;
@@ -41,6 +44,8 @@ mod statistics;
 mod tables;
 mod tasks;
 mod tensor;
+mod tensor_environment;
+mod tensor_exports;
 #[cfg(not(target_family = "wasm"))]
 pub mod testing;
 mod variable;
@@ -61,6 +66,7 @@ pub use distribution::Distribution;
 pub use environment::{Action, Environment, Observation, Start, Step};
 pub use game::{Actions, Game, GameSpec, Group};
 pub use layers::{Conv, Heads, LayerNorm, Linear, Stack};
+pub use model::{Model, ModelStep};
 pub use network::{Applied, Head, Layout, Memory, Network, Request};
 pub use normalizers::{ObservationNormalizer, ReplayNormalizer, ReplayNormalizerOptions};
 pub use options::{Constraint, Live, OptionType, Options, REQUIRED, SubNetwork, default_if, only_if};
@@ -77,6 +83,7 @@ pub use stage::{Control, EvalSettings, LiveOption, Row, RowKind, Stage, StageCon
 pub use statistics::RunningMoments;
 pub use tasks::{Goal, Split, Task};
 pub use tensor::{Lead, Shape, Tensor};
+pub use tensor_environment::{TensorEnvironment, TensorGame, TensorStart, TensorState, TensorStep, TensorView};
 pub use variable::{Init, Variable};
 pub use vtrace::{VTrace, VTraceOptions};
 pub use watch::{Watch, WatchState, WatchedMetric};
@@ -99,5 +106,6 @@ pub mod export {
     pub use crate::slots::Slots;
     pub use crate::stage::StageHome;
     pub use crate::tables::Tables;
+    pub use crate::tensor_exports::{OneAgent, RulesHome, SeveralAgents};
     pub use crate::wrapper_slots::{ExportedWrapper, WrapperHome, WrapperSlots};
 }
