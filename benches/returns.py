@@ -51,6 +51,8 @@ TARGETS = [
     Target("tensor-connect-four-ppo", "cpu", 60, 10_000_000, quick=False, seeds=1, opponent="connect-four-blocker"),
     Target("bricks-ppo", "cpu", 5, 500_000, quick=False, seeds=1, random_in="bricks"),
     Target("bricks-pixels-ppo", "cpu", 2, 100_000, quick=False, seeds=1, random_in="bricks"),
+    Target("lander-ppo", "cpu", 230, 1_500_000, quick=False, seeds=3),
+    Target("walker-ppo", "cpu", 270, 5_000_000, quick=False, seeds=1),
     Target("cartpole-dqn", "cpu", 475, 100_000, quick=True),
     Target("acrobot-dqn", "cpu", -90, 100_000, quick=False),
     Target("mountain-car-dqn", "cpu", -115, 200_000, quick=False),

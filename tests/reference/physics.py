@@ -115,8 +115,8 @@ WINDY = {"continuous": True, "gravity": -8.0, "enable_wind": True, "wind_power":
 CASES = {
     "lander": Case("lander", "LunarLander-v3", {}, 50, {at_random: 40, pilot: 20}),
     "lander, continuous and windy": Case("lander", "LunarLander-v3", WINDY, 50, {at_random: 40, pilot: 20}),
-    "walker": Case("walker", "BipedalWalker-v3", {}, 8, {at_random: 8}),
-    "walker, hardcore": Case("walker", "BipedalWalkerHardcore-v3", {"hardcore": True}, 8, {}),
+    "walker": Case("walker", "BipedalWalker-v3", {}, 8, {at_random: 4, agent: 4}),
+    "walker, hardcore": Case("walker", "BipedalWalkerHardcore-v3", {"hardcore": True}, 8, {agent: 16}),
 }
 
 
@@ -169,8 +169,8 @@ def compare(episodes: int) -> None:
     """Prints the mean returns on both sides, with the standard error of their difference."""
     print("| Task | Player | Episodes | Gymnasium | Built-in | Difference |\n" + "|---" * 6 + "|")
     for name, case in CASES.items():
-        count = episodes if case.plugin == "lander" else episodes // 10
-        for player in (at_random, heuristic):
+        count = episodes if case.plugin == "lander" else episodes // 20
+        for player in (at_random, heuristic) if case.plugin == "lander" else (at_random, heuristic, agent):
             with make(case, built_in=False) as theirs, make(case, built_in=True) as ours:
                 first, second = (outcomes(env, player, count)[:, 0] for env in (theirs, ours))
             gap = f"{np.mean(second - first):.1f} ± {np.std(second - first, ddof=1) / math.sqrt(count):.1f}"
@@ -187,7 +187,7 @@ def main() -> None:
     parser.add_argument("--compare", action="store_true")
     args = parser.parse_args()
     if args.compare:
-        compare(500)
+        compare(400)
         return
     lines = [
         f'"{name}":{json.dumps(measure(case, args.built_in), separators=(",", ":"))}' for name, case in CASES.items()
