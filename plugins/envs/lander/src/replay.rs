@@ -11,6 +11,8 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 pub const MAX_TIME_LIMIT: u32 = 10_000;
 /// The most steps that an instance may have to replay in one call, which must end well before its deadline.
 const MAX_REPLAYED: u32 = 50_000;
+/// The most worlds in an instance, whose memory is limited too.
+const MAX_WORLDS: u32 = 1024;
 
 /// An episode that depends only on its settings, its seed and its controls.
 pub trait Simulation {
@@ -49,7 +51,7 @@ impl<S: Simulation> Replayable<S> {
                  run `rustup target add wasm32-wasip2`, and build again",
             ));
         }
-        Ok(Spec::new(observation, action).time_limit(time_limit).max_slots(MAX_REPLAYED / time_limit))
+        Ok(Spec::new(observation, action).time_limit(time_limit).max_slots(MAX_WORLDS.min(MAX_REPLAYED / time_limit)))
     }
 
     /// Begins an episode.
