@@ -7,7 +7,9 @@ use crate::rig::{Desk, SMALL, listed, number, set};
 
 /// The probe has randomness, masks, metrics, bytes and a part for the critic alone. This adds memory and a schedule.
 fn probe() -> String {
-    let flags = set("env.bonus=[[0,0],[1k,1]] env.tasks=3 policy.size=4 networks.value.plugin=mlp run.log_every=1");
+    let flags = set(
+        "env.bonus=[[0,0],[1k,1]] env.tasks=3 policy.size=4 algorithm.sequence=4 networks.value.plugin=mlp run.log_every=1",
+    );
     format!("--env probe-tensor-env --policy gru {} {flags}", SMALL.split("--set policy").next().unwrap())
 }
 
