@@ -19,7 +19,8 @@ fn outcome(flags: &str) -> ((Value, Vec<Value>), bool) {
     let output = desk.run(&format!("train {flags} --out run --json -vv")).ends(0, &[]);
     assert!(!output.stderr.contains("collected=false"), "{}", output.stderr);
     let (is_fused, mut rows) = (output.stderr.contains("fused rollout"), desk.rows("run", "train"));
-    rows.iter_mut().for_each(|row| row.as_object_mut().unwrap().retain(|key, _| !key.contains("second")));
+    let is_shared = |key: &str| !key.contains("second") && !key.starts_with("wrappers.");
+    rows.iter_mut().for_each(|row| row.as_object_mut().unwrap().retain(|key, _| is_shared(key)));
     ((output.json()["weights_sha256"].clone(), rows), is_fused)
 }
 
