@@ -121,6 +121,10 @@ fn a_fault_in_python_source_is_brief_and_names_its_line() {
         // Neither the compiler nor the making of the runner was waited for.
         assert!(!desk.path("walk/.sandlot/build/sandlot_entry.py").exists() && !desk.path("cache/python").exists());
     }
+    let desk = walk("import wordy");
+    desk.write("site/wordy/__init__.py", "raise ImportError('your install is broken')");
+    desk.write("site/wordy/core/fast.cpython-311-x86_64-linux-gnu.so", "native");
+    with_site(&desk, "show walk").ends(2, &["`wordy`", native]);
     walk("import nowhere").run("show walk").ends(2, &["No module named 'nowhere'", "put it in the plugin's folder"]);
     walk("import ctypes").run("show walk").ends(2, &["lacks that part of its standard library"]);
     walk("").run("train --env walk/plugin.py").ends(2, &["name its folder, `walk/`"]);

@@ -2,6 +2,7 @@
 
 import glob
 import linecache
+import os
 import re
 import sys
 import traceback
@@ -63,6 +64,15 @@ def is_native(module: str) -> bool:
     )
 
 
+def native_raiser(error: BaseException) -> str:
+    """The package that has raised an `ImportError` of its own wording, if it has native extensions; or else ""."""
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    if not (isinstance(error, ImportError) and not error.name and frames):
+        return ""
+    package, folder = frames[-1].f_globals.get("__package__"), os.path.dirname(frames[-1].f_code.co_filename)
+    return package if package and glob.glob(f"{glob.escape(folder)}/**/*.so", recursive=True) else ""
+
+
 def message_of(error: BaseException) -> str:
     """What has gone wrong, with advice for the faults that only a component has."""
     if isinstance(error, Err):
@@ -71,6 +81,8 @@ def message_of(error: BaseException) -> str:
         return str(error)
     if (missing := missing_module(error)) and is_native(missing):
         return native_message(missing)
+    if package := native_raiser(error):
+        return native_message(package)
     message = f"{type(error).__name__}: {error.msg if isinstance(error, SyntaxError) else error}"
     if isinstance(error, ModuleNotFoundError):
         if Source.is_built:
