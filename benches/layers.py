@@ -30,12 +30,16 @@ def main() -> None:
     args = parser.parse_args()
     os.chdir(ROOT)
     own = [args.program] if args.program else CARGO
-    sides, met = [own, [sys.executable, str(BENCHES / "peers/layers.py")]], True
+    names, peer = [args.only] if args.only else list(WORKS), [sys.executable, str(BENCHES / "peers/layers.py")]
+    rounds, met = [], True
+    for _ in range(args.rounds):
+        seconds = {name: measure([*own, name, args.threads])[0]["seconds"] for name in names}
+        rounds.append((seconds, measure([*peer, args.threads, *names])[0]))
     print_header("Work", "Sandlot, ms", "PyTorch, ms", "Ratio", "Range")
-    for name in [args.only] if args.only else WORKS:
-        pairs = [[measure([*side, name, args.threads])[0]["seconds"] for side in sides] for _ in range(args.rounds)]
+    for name in names:
+        pairs = [(ours[name], theirs[name]) for ours, theirs in rounds]
         ratios = [theirs / ours for ours, theirs in pairs]
-        times = [f"{1000 * median(side):.3g}" for side in zip(*pairs, strict=True)]
+        times = [f"{1000 * median(side):,.4g}" for side in zip(*pairs, strict=True)]
         print_row([WORKS[name], *times, f"{median(ratios):.2f}", f"{min(ratios):.2f} to {max(ratios):.2f}"])
         met &= median(ratios) >= 1
     sys.exit(0 if met else 1)

@@ -1,15 +1,16 @@
-"""Times one work of `benches/layers.py` in PyTorch: `layers.py WORK THREADS`. `layers.rs` has the same works."""
+"""Times works of `benches/layers.py` in PyTorch: `layers.py THREADS WORK...`. `layers.rs` has the same works."""
 
+import json
 import sys
 import time
 from collections.abc import Callable
 
 import torch
-from contest import report
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 
-class Residual(nn.Sequential):
+class Residual(nn.Sequential):  # type: ignore[misc]
     """Adds its layers' output to their input."""
 
     def forward(self, x: Tensor) -> Tensor:
@@ -18,7 +19,7 @@ class Residual(nn.Sequential):
         return x + change
 
 
-class Mean(nn.Module):
+class Mean(nn.Module):  # type: ignore[misc]
     """Pools the entities."""
 
     def forward(self, x: Tensor) -> Tensor:
@@ -26,10 +27,27 @@ class Mean(nn.Module):
         return x.mean(1)
 
 
+class Attention(nn.Module):  # type: ignore[misc]
+    """Four heads on PyTorch's fused attention. At this size it is faster than `nn.MultiheadAttention`."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.project, self.mix = nn.Linear(64, 3 * 64), nn.Linear(64, 64)
+
+    def forward(self, x: Tensor) -> Tensor:
+        """What each entity gathers from the others."""
+        query, key, value = self.project(x).unflatten(-1, (3, 4, 16)).permute(2, 0, 3, 1, 4)
+        mixed: Tensor = self.mix(F.scaled_dot_product_attention(query, key, value).transpose(1, 2).flatten(2))
+        return mixed
+
+
 def attention() -> tuple[nn.Module, Tensor]:
-    """PyTorch's own transformer layers, with its fused attention."""
-    blocks = [nn.TransformerEncoderLayer(64, 4, 128, 0.0, batch_first=True, norm_first=True) for _ in range(2)]
-    return nn.Sequential(nn.Linear(8, 64), *blocks, Mean(), nn.ReLU(), nn.Linear(64, 1)), torch.rand(256, 16, 8)
+    """Two transformer blocks that normalise first."""
+    layers: list[nn.Module] = [nn.Linear(8, 64)]
+    for _ in range(2):
+        layers.append(Residual(nn.LayerNorm(64), Attention()))
+        layers.append(Residual(nn.LayerNorm(64), nn.Linear(64, 128), nn.ReLU(inplace=True), nn.Linear(128, 64)))
+    return nn.Sequential(*layers, Mean(), nn.ReLU(), nn.Linear(64, 1)), torch.rand(256, 16, 8)
 
 
 def resnet() -> tuple[nn.Module, Tensor]:
@@ -73,17 +91,16 @@ def prepare(name: str) -> Callable[[], object]:
     return regression(*{"attention": attention, "resnet": resnet, "embedding": embedding}[name]())
 
 
-def main() -> None:
-    """Reports the mean seconds of a call, over about a second after a first call."""
-    torch.set_num_threads(int(sys.argv[2]))
-    work = prepare(sys.argv[1])
+def seconds(work: Callable[[], object]) -> float:
+    """The mean of a call, over about a second after a first call."""
     work()
     start, calls = time.perf_counter(), 0
     while time.perf_counter() - start < 1:
         work()
         calls += 1
-    report((time.perf_counter() - start) / calls)
+    return (time.perf_counter() - start) / calls
 
 
 if __name__ == "__main__":
-    main()
+    torch.set_num_threads(int(sys.argv[1]))
+    print(json.dumps({name: seconds(prepare(name)) for name in sys.argv[2:]}))

@@ -10,7 +10,7 @@ const LOW_BITS: i32 = (1 << 24) - 1;
 /// Applies `function` to `a` and `b` as integers. Gives NaN unless both are integers within the limit.
 #[inline(always)]
 fn on_integers(a: f32, b: f32, function: impl Fn(i32, i32) -> i32) -> f32 {
-    let fits = |x: f32| (x == x.floor()) & (x >= -LIMIT) & (x < LIMIT);
+    let fits = |x: f32| (x == x.floor()) & (-LIMIT..LIMIT).contains(&x);
     // Adding 1.5 · 2⁵² leaves an integer in the low bits of the sum. Unlike a cast, that needs no check of its range.
     let integer = |x: f32| (f64::from(x) + 6_755_399_441_055_744.0).to_bits() as i32;
     let result = function(integer(a), integer(b)) as f32;

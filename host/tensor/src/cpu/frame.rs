@@ -72,7 +72,8 @@ impl<T> Raw<T> {
 ///
 /// A step on a valid frame may read its operands and write its results without aliasing. The memory plan keeps a step's
 /// results apart from its operands, and a batched phase writes neither the state nor the shared memory: the unbatched
-/// values that its loops compute lie in scratch.
+/// values that its loops compute lie in scratch. A kernel that assigns to a variable is the last to read it, and reads
+/// each value only in the tile that then replaces it.
 pub(super) struct Frame<'a> {
     pub plan: &'a Plan,
     pub layout: &'a Layout,
