@@ -1,4 +1,4 @@
-"""A scripted policy with memory, for `relay.py`'s runners and its coach."""
+"""A scripted policy with memory, for the game in `runners.py`."""
 
 from sandlot import Error, Option, ScriptedPolicy
 

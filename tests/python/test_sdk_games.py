@@ -12,7 +12,7 @@ from sandlot import Box, Candidates, Canvas, Discrete, Optimizer, Option, Outcom
 from sandlot.testing import GameHarness, Harness
 
 ROOT = Path(__file__).parents[2]
-RELAY: Any = runpy.run_path(str(ROOT / "tests/plugins/relay.py"))["Relay"]
+RELAY: Any = runpy.run_path(str(ROOT / "tests/plugins/runners.py"))["Relay"]
 BARGAINS: Any = runpy.run_path(str(ROOT / "tests/plugins/bargains.py"))["Bargains"]
 SIGNAL = {"flags": [1, 0], "volume": [0.5]}
 
