@@ -4,7 +4,23 @@ import json
 import math
 from pathlib import Path
 
-from sandlot import Acting, Algorithm, Distribution, Error, Init, Option, Program, Rollout, Tensor, Variable, where
+from componentize_py_types import Err
+from sandlot import (
+    Acting,
+    Algorithm,
+    ConvTranspose,
+    Distribution,
+    Dropout,
+    Embedding,
+    Error,
+    Init,
+    Option,
+    Program,
+    Rollout,
+    Tensor,
+    Variable,
+    where,
+)
 
 # Each of these must raise an error that has the phrase. `x` is [batch, 4], `m` is [batch, 2, 3], `v` is [batch], `w` is
 # [4, 2], and `s` is [time, batch].
@@ -73,6 +89,14 @@ REFUSED = {
     "x.slice(0, -1, 1)": "`start` of `slice`",
     "x.label(3)": "takes text",
     "Program.over_steps('p', 64 / 2)": "`count` of `over_steps`",
+    "x.pad(-1, 1, 1, 'mirror')": "only constant",
+    "Tensor.iterate(-1, [x], lambda i, own: own)": "`count` of `begin_loop`",
+    "Tensor.iterate(v, [x], lambda i, own: own)": "takes a whole number",
+    "Tensor.iterate(2**32 - 1, [x], lambda i, own: own)": "the count of a `loop`",
+    "Tensor.iterate(2, x, lambda i, own: own)": "write `[x]`",
+    "x.topk(5)": "cannot keep 5 values",
+    "x.gather(1, v)": "as many fixed axes",
+    "Dropout(0.1)(x)": "only in a policy's `apply`",
     "Distribution.gaussian(x, 0).log_prob(x).sum(-1)": "summed each row's entries already",
 }
 
@@ -88,6 +112,13 @@ SAME = {
     "sum(x)": "x.sum(1)",
     "x.clamp(low=0, high=1)": "x.clamp(0, 1)",
     "x.leaky_relu(0.5) + x.elu() + x.silu()": "where(x > 0, 2 * x, x / 2 + x.exp() - 1) + x / (1 + (-x).exp())",
+    "x.index_select(-1, v * 1e9) + x.index_select(-1, -1) + x.index_select(-1, 0.5)": "v * 0",
+    "x.index_copy(-1, 4, 7).index_add(-1, v.log(), 7)": "x",
+    "Tensor.full(2**24 - 1, []).wrapping_mul(3).wrapping_add(10).bit_count()": "Tensor.full(3, [])",
+    "Embedding('f', 5, 2)(v * 0 + 5)": "x[:, :2] * 0",
+    "ConvTranspose('g', 1, 3, 4, 2, 1)(m[..., None] * 0)": "Tensor.zeros(m.shape[0], 4, 6, 3)",
+    "s.step(-2)": "s.first() + 1",
+    "s.slice_time(1, 2)": "s.first()[:, None] + Tensor.arange(1, 3)",
     "s.sum(0)": "s.sum_time()",
     "s.mean(0)": "s.sum_time() / 3",
     "s.mean((0, 1))": "s.mean()",
@@ -126,6 +157,7 @@ class TensorMethods(Algorithm):
             return [(carried[0] + step[0]).debug("carried")], []
 
         Tensor.scan([self.time], [Tensor.zeros()], body)
+        Tensor.iterate(2, [self.row], lambda _, own: [own[0].debug("looped")])
 
     def compare(self):
         given, *cases = json.loads(Path("/data/tensor_methods.json").read_text())
@@ -152,7 +184,7 @@ class TensorMethods(Algorithm):
         for text, phrase in REFUSED.items():
             try:
                 message = f"no error, but {eval(text, names)}"
-            except (TypeError, ValueError, IndexError, AttributeError) as error:
+            except (TypeError, ValueError, IndexError, AttributeError, Err) as error:
                 message = str(error)
             assert phrase in message, (text, message)
         names["w"].sum()
@@ -174,4 +206,4 @@ class TensorMethods(Algorithm):
         learner.log(compared=len(self.wanted))
 
 
-__all__ = ["Distribution", "Init", "where"]
+__all__ = ["ConvTranspose", "Distribution", "Dropout", "Embedding", "Init", "where"]

@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 use crate::rig::{Desk, numbers, set, source};
 
 const INFINITY: f32 = f32::INFINITY;
+const LOW_BITS: i64 = (1 << 24) - 1;
 /// As indices, all but 0 and 1 are out of range or no whole numbers.
 const OPERANDS: [f32; 12] = [f32::NAN, INFINITY, -INFINITY, 0.0, 1.0, -1.0, 0.5, 2.0, -2.5, 100.0, -100.0, 3e9];
 
@@ -23,6 +24,12 @@ include!("../../plugins/probes/probe-operations/src/table.rs");
 
 fn greater(a: f32, b: f32) -> f32 {
     if a.is_nan() || b.is_nan() { f32::NAN } else { a.max(b) }
+}
+
+/// An operation on whole numbers, which gives NaN for any other operand.
+fn bits(a: f32, b: f32, operation: fn(i64, i64) -> Option<i64>) -> f32 {
+    let whole = [a, b].iter().all(|x| x.fract() == 0.0 && x.abs() <= LOW_BITS as f32);
+    whole.then(|| operation(a as i64, b as i64)).flatten().map_or(f32::NAN, |result| result as f32)
 }
 
 fn pairs() -> Vec<[f32; 2]> {
@@ -52,7 +59,8 @@ fn differences(executor: &str, results: &Value) -> Vec<String> {
                 value => value,
             };
             let expected = expected(a, b);
-            let close = expected.is_finite() && (found - expected).abs() <= 1e-4 * expected.abs().max(1.0);
+            let exact = ["bit-", "shift-", "wrapping-"].iter().any(|start| name.starts_with(start));
+            let close = !exact && expected.is_finite() && (found - expected).abs() <= 1e-4 * expected.abs().max(1.0);
             let agrees = close || found == expected || found.is_nan() && expected.is_nan();
             (!agrees).then(|| format!("{executor}: {name} of {a} and {b} is {found}, not {expected}"))
         };

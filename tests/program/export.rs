@@ -24,8 +24,9 @@ fn onnx_exports_reach_their_recipes_returns_in_gymnasium() {
 }
 
 /// Each is trained briefly, so that no bias is zero, and its actions still vary.
-const AGENTS: [(&str, &str); 7] = [
+const AGENTS: [(&str, &str); 8] = [
     ("pendulum", "preprocess.frame_stack=3 preprocess.action_repeat=2 policy.layer_norm=true"),
+    ("pendulum", "policy.batch_norm=true policy.dropout=0.1"),
     ("pendulum", "policy.plugin=lstm preprocess.frame_stack=2"),
     ("acrobot", "policy.plugin=gru algorithm.normalize_obs=true preprocess.action_repeat=3"),
     (

@@ -26,6 +26,7 @@ mod hints;
 mod init;
 mod languages;
 mod learning;
+mod modes;
 mod package;
 mod parity;
 mod physics;

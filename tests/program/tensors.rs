@@ -41,6 +41,7 @@ fn a_tensor_is_shown_on_either_back_end() {
             &[
                 "row is Tensor [batch] (`row`) of [batch, 4]",
                 &format!("`steps` run 1, {}[batch, 4] = [[1, 0, 0, 0], [0, 1, 0, 0], [0, 0, 1, 0]]\n", at("hot")),
+                "`debug` cannot show a tensor from inside a loop",
                 "0, 0, …], …] (min 0, mean 49.5, max 198 of 300 values)",
                 &format!("`act` run 2, {}[] = 1\n", at("pooled")),
                 &format!("`whole` run 3, {}[time, batch] = [0, 1, 3]\n", at("carried")),

@@ -41,7 +41,22 @@ x.sign(); x.ceil(); (x * 3).trunc(); ((x * 8).floor() / 2).round(); x.abs().rsqr
 x.abs().log1p(); (x * 1e-6).log1p() * 1e6; x.expm1(); (x * 1e-6).expm1() * 1e6; x.log().isnan(); (1 / x.relu()).isinf()
 torch.zeros_like(x) + x; torch.ones(x.shape[0], 2); torch.full_like(v, 3); torch.arange(1, 4) * m; torch.zeros(2, 2)
 x * x.size(-1) * x.ndim * len(x.shape) * len(w) * w.numel() * m.dim() / 100
+x.gather(1, x.argmin(1, keepdim=True)); m.gather(1, m.argsort(1)); m.gather(-1, m.argmax(-1, keepdim=True)); x.atan2(v[:, None])
+x.scatter(1, x.argmax(1, keepdim=True), 9); m.scatter(1, m.argsort(1), m * 2); x.scatter_add(1, (x > 0).long(), x * x)
+x.index_select(1, torch.arange(1, 3)); x.index_add(1, torch.arange(2), x[:, 2:]); x.index_copy(1, torch.arange(2), x[:, 2:])
+x.topk(2).values; x.topk(2, dim=1, largest=False)[1]; m.topk(1, 1)[0]; x.sort(-1)[0]; m.sort(1, descending=True).indices
+m @ m.mT; m.bmm(m.transpose(1, 2)); w @ m; x @ w[:, 0]; w[:, 0].dot(w[:, 1]); m.unsqueeze(1) @ m.mT.unsqueeze(1)
+x * 9 // 2; x * 9 % 2; x % -0.7; 7 % (x + 4).detach(); 7 // (x + 4); (x * 9).long() & 5; 3 | (x * 9).long(); (x * 9).long() ^ -3
+(x * 9).long().abs() << 2; 1 << (x * 3).long().abs(); (x * 99).long() >> 1; (x > 0) ^ (x > 1)
+m.pad(-1, 2, 1, "reflect") => F.pad(m, (2, 1), "reflect"); m.pad(1, 1, 0, value=4) => F.pad(m, (0, 0, 1, 0), value=4)
+m.pad(2, 0, 2, "circular") => F.pad(m, (0, 2), "circular"); m.pad(-1, 2, 0, "replicate") => F.pad(m, (2, 0), "replicate")
+m[..., None].max_pool2d((1, 2), 1)[..., 0] => F.max_pool2d(m, (1, 2), 1); m[..., None].max_pool2d(2)[..., 0] => F.max_pool2d(m, 2)
+m[..., None].avg_pool2d(2, padding=1)[..., 0] => F.avg_pool2d(m, 2, padding=1)
+m[..., None].conv_transpose2d(w.view(4, 2, 1, 1), stride=2)[..., 0] => F.conv_transpose2d(m[:, None], w[None, None], stride=2)[:, 0]
+torch.iterate(3, [x], lambda i, own: [own[0].sin() * i + x])[0] => (x.sin() + x).sin() * 2 + x
+torch.iterate(9, [v.abs()], lambda i, own: [own[0] + 1], lambda own: own[0] > 4)[0] => v.abs() % 1 + 4
 """
+"""Cases are separated by `;` or a line's end. One that PyTorch spells otherwise has that spelling after `=>`."""
 
 
 def numbers(x: Tensor) -> list[float]:
@@ -50,13 +65,16 @@ def numbers(x: Tensor) -> list[float]:
 
 def case(text: str, inputs: dict[str, Tensor]) -> dict[str, object]:
     """The loss of the gradient weights entry `i` of a row by cos(i)."""
-    result = eval(text, {"torch": torch, "where": torch.where, "math": math, **inputs}).double()
+    text, _, other = text.partition(" => ")
+    result = eval(other or text, {"torch": torch, "where": torch.where, "F": torch.nn.functional, **inputs}).double()
     # No other axis that comes first has the batch's size.
     batched = result.shape[:1] == (BATCH,)
     dims = list(result.shape[batched:])
     loss = (result * torch.arange(math.prod(dims)).cos().reshape(dims)).sum()
     every = list(inputs.values())
-    found = torch.autograd.grad(loss, every, materialize_grads=True) if loss.requires_grad else [0 * x for x in every]
+    # PyTorch has no gradient for `//`.
+    flat = not loss.requires_grad or "//" in text
+    found = [0 * x for x in every] if flat else torch.autograd.grad(loss, every, materialize_grads=True)
     slopes = {name: numbers(slope) for name, slope in zip(inputs, found, strict=True) if slope.any()}
     return {"text": text, "batched": batched, "dims": dims, "values": numbers(result), "gradients": slopes}
 

@@ -11,6 +11,7 @@ use crate::rig::{Desk, SMALL, assert_close, number, set};
 fn lock_step_training_gives_the_weights_of_one_process() {
     for flags in [
         format!("--env cartpole {SMALL} --steps 640"),
+        format!("--env cartpole {SMALL} --steps 256 {}", set("policy.batch_norm=true policy.dropout=0.2")),
         "cartpole-dqn --device cpu --steps 2k".into(),
         "pendulum-sac --device cpu --steps 1200 --set run.envs=4".into(),
     ] {
@@ -35,7 +36,11 @@ fn asynchronous_steps_are_counted_exactly() {
 
 #[test]
 fn two_learners_make_one_learners_updates() {
-    for flags in [format!("--env pendulum {SMALL} --steps 256"), "cartpole-dqn --device cpu --steps 1100".into()] {
+    for flags in [
+        format!("--env pendulum {SMALL} --steps 256"),
+        format!("--env pendulum {SMALL} --steps 256 {}", set("policy.batch_norm=true policy.dropout=0.2")),
+        "cartpole-dqn --device cpu --steps 1100".into(),
+    ] {
         let mut cluster = Cluster::lead(&format!("{flags} --set cluster.learners=2"));
         let nodes = [cluster.join("--role learner --device cpu"), cluster.join("")];
         let (step, desk) = (cluster.finish(nodes)["steps"].as_u64().unwrap(), &cluster.desk);

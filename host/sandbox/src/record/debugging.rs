@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use sandlot_contract::{Remarks, ensure, printable};
+use parking_lot::Mutex;
+use sandlot_contract::{Kind, Remarks, ensure, printable};
 use sandlot_tensor::{Lead, Printer, Tensor};
 
 use super::{Answer, Recorder, refusal};
@@ -11,6 +12,10 @@ use crate::instance::Host;
 const MAX_WARNINGS: usize = 64;
 /// The most calls of `debug` that may wait for the end of a scan.
 const MAX_WAITING: usize = 256;
+
+/// The warnings that tensor environments have given. An environment is recorded once for each actor, after the run's
+/// first lines, so its warnings are logged as they first come.
+static LOGGED: Mutex<Vec<String>> = Mutex::new(Vec::new());
 
 /// A call of `debug`.
 pub(super) struct Request {
@@ -37,6 +42,12 @@ impl Host {
         let sandbox = self.sandbox.clone();
         let recorder = self.recorder()?;
         let lead = recorder.graph.shape(x).map_err(refusal)?.lead;
+        if recorder.graph.is_in_loop(x) {
+            // It is no error, since a network that shows a tensor may be applied both inside and outside a loop.
+            let cure = "carry it, and show the loop's result";
+            self.add_warning(&format!("{place}: `debug` cannot show a tensor from inside a loop; {cure}"));
+            return Ok(());
+        }
         let caller = recorder.caller();
         let plugin = caller.choice.name().to_string();
         // The network that is applied may be a copy, whose prefix is not its policy's.
@@ -67,8 +78,15 @@ impl Host {
 
     pub(super) fn add_warning(&mut self, message: &str) {
         let Some(recorder) = self.recorder.as_deref_mut() else { return };
-        if recorder.remarks.warnings.len() < MAX_WARNINGS {
-            let warning = format!("{}: {}", recorder.caller().choice.plugin.title(), brief(message, 1000));
+        let plugin = &recorder.caller().choice.plugin;
+        let warning = format!("{}: {}", plugin.title(), brief(message, 1000));
+        if matches!(plugin.description.kind, Kind::Environment) {
+            let mut logged = LOGGED.lock();
+            if logged.len() < MAX_WARNINGS && !logged.contains(&warning) {
+                tracing::warn!("{warning}");
+                logged.push(warning);
+            }
+        } else if recorder.remarks.warnings.len() < MAX_WARNINGS {
             recorder.remarks.extend(Remarks { warnings: vec![warning], ..Remarks::default() });
         }
     }

@@ -4,6 +4,7 @@ mod acting;
 mod columns;
 mod debugging;
 mod environment;
+mod learning;
 mod model;
 mod networks;
 mod programs;
@@ -23,6 +24,7 @@ use sandlot_tensor::random::Key;
 use sandlot_tensor::{Distribution, Graph, Program, Tensor, Variable, View};
 use wasmtime::Store;
 
+use self::learning::Application;
 use self::networks::Network;
 use crate::bindings::imports::types::Failure;
 use crate::choice::Choice;
@@ -48,6 +50,8 @@ struct Caller {
     prefix: String,
     /// The index of the network that the plugin is applying, during an `apply` call.
     applying: Option<usize>,
+    /// What that call has asked about learning, if anything.
+    application: Option<Application>,
 }
 
 /// The graph that an algorithm and its policies are recording, with the networks and distributions that their handles
@@ -67,6 +71,8 @@ pub(crate) struct Recorder {
     columns: Columns,
     distributions: Vec<Distribution>,
     networks: Vec<Network>,
+    /// The finished calls of `apply` that have asked about learning.
+    applications: Vec<Application>,
     live: Vec<LiveVariable>,
     /// The stack of running calls: the algorithm, and then each policy that the one before it has called.
     callers: Vec<Caller>,
@@ -94,8 +100,14 @@ impl Recorder {
             key,
             distributions: Vec::new(),
             networks: Vec::new(),
+            applications: Vec::new(),
             live: Vec::new(),
-            callers: vec![Caller { choice: algorithm.clone(), prefix: String::new(), applying: None }],
+            callers: vec![Caller {
+                choice: algorithm.clone(),
+                prefix: String::new(),
+                applying: None,
+                application: None,
+            }],
             remarks: Remarks::default(),
             model: None,
             policy_error: None,
@@ -122,6 +134,7 @@ impl Recorder {
         mut remarks: Remarks,
         debug_numerics: bool,
     ) -> Result<Recording> {
+        self.settle_learning().map_err(|error| error.during(&title))?;
         if debug_numerics {
             self.graph.watch_numerics()?;
         }

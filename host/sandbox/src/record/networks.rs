@@ -7,7 +7,7 @@ use sandlot_tensor::{Init, Role, Tensor, Variable};
 use serde::Deserialize;
 use wasmtime::Store;
 
-use super::{Answer, Caller, Recorder, refusal};
+use super::{Answer, Application, Caller, Recorder, refusal};
 use crate::bindings::guest::network_policy::{Failure, Guest};
 use crate::bindings::imports::networks::{self, Applied};
 use crate::choice::Choice;
@@ -46,7 +46,9 @@ pub(super) struct Network {
     choice: Choice,
     request: Request,
     layout: Layout,
-    weights: Vec<Variable>,
+    pub weights: Vec<Variable>,
+    /// Whether it is a copy or has been frozen, and so never learns.
+    pub frozen: bool,
     /// The index of the network whose policy instance applies this one: its own index, unless it is a copy.
     original: usize,
     /// In a copy, the variable that replaces each of the original's weights.
@@ -136,13 +138,13 @@ impl Recorder {
 }
 
 impl Host {
-    /// Calls the policy behind a network, and lends it the recorder.
+    /// Calls the policy behind a network, and lends it the recorder. Also returns what the policy asked about learning.
     fn call_policy<T>(
         &mut self,
         index: usize,
         applying: bool,
         call: impl FnOnce(&Guest, &mut Store<Host>) -> wasmtime::Result<std::result::Result<T, Failure>>,
-    ) -> Answer<T> {
+    ) -> Answer<(T, Option<Application>)> {
         let recorder = self.recorder()?;
         let original = recorder.networks[index].original;
         let Network { prefix, choice, instance, .. } = &mut recorder.networks[original];
@@ -151,12 +153,13 @@ impl Host {
             choice: choice.clone(),
             prefix: prefix.clone(),
             applying: applying.then_some(index),
+            application: None,
         });
         let outcome = Recorder::lend(&mut self.recorder, &mut instance, |store| call(&guest, store));
         let recorder = self.recorder()?;
-        recorder.callers.pop();
+        let application = recorder.callers.pop().and_then(|caller| caller.application);
         recorder.networks[original].instance = Some((instance, guest));
-        outcome.map_err(|error| recorder.policy_failed(error))
+        outcome.map(|answer| (answer, application)).map_err(|error| recorder.policy_failed(error))
     }
 }
 
@@ -180,12 +183,13 @@ impl networks::Host for Host {
             request: parsed,
             layout,
             weights,
+            frozen: false,
             original: index,
             stand_ins,
             instance,
         });
 
-        let json = self.call_policy(index, false, |guest, store| guest.call_create(store, &options, &request))?;
+        let (json, _) = self.call_policy(index, false, |guest, store| guest.call_create(store, &options, &request))?;
         let recorder = self.recorder()?;
         let layout = parse_document("layout", &json)
             .map_err(|problem| recorder.policy_failed(Error::new(problem).kind(ErrorKind::Contract).during(title)))?;
@@ -222,14 +226,19 @@ impl networks::Host for Host {
         for &x in inputs.iter().chain(&memory) {
             recorder.current = recorder.graph.owner(Tensor(x)).map_err(refusal)?.unwrap_or(recorder.current);
         }
-        let applied =
+        let (applied, application) =
             self.call_policy(network as usize, true, |guest, store| guest.call_apply(store, &inputs, &memory, starts))?;
         let recorder = self.recorder()?;
         let network = recorder.network(network)?;
         let checked = recorder
             .check_applied(network, &applied)
             .map_err(|problem| Error::new(problem).kind(ErrorKind::Contract).during(network.choice.plugin.title()));
-        checked.map(|()| applied).map_err(|error| recorder.policy_failed(error))
+        checked.map_err(|error| recorder.policy_failed(error))?;
+        if let Some(mut application) = application {
+            application.results = applied.outputs.iter().chain(&applied.memory).map(|&x| Tensor(x)).collect();
+            recorder.applications.push(application);
+        }
+        Ok(applied)
     }
 
     fn parameters(&mut self, network: u32) -> Answer<Vec<u32>> {
@@ -244,7 +253,11 @@ impl networks::Host for Host {
     }
 
     fn freeze(&mut self, network: u32) -> Answer<()> {
-        self.weights(network)?.into_iter().try_for_each(|weight| self.graph(|graph| graph.freeze(Variable(weight))))
+        for weight in self.weights(network)? {
+            self.graph(|graph| graph.freeze(Variable(weight)))?;
+        }
+        self.recorder()?.networks[network as usize].frozen = true;
+        Ok(())
     }
 
     fn copy(&mut self, network: u32, name: String) -> Answer<u32> {
@@ -267,6 +280,7 @@ impl networks::Host for Host {
             request,
             layout,
             weights,
+            frozen: true,
             original,
             stand_ins,
             instance: None,

@@ -1,7 +1,7 @@
 //! The `tensors` and `distributions` imports.
 
 use sandlot_contract::ensure;
-use sandlot_tensor::{Binary, Distribution, Fold, Graph, Lead, Shape, Tensor, Unary};
+use sandlot_tensor::{Binary, Distribution, Fold, Graph, Lead, Padding, Shape, Tensor, Unary, Update};
 
 use super::{Answer, Recorder, refusal, sizes};
 use crate::bindings::imports::{distributions, tensors};
@@ -22,6 +22,23 @@ fn all(handles: Vec<u32>) -> Vec<Tensor> {
 
 fn handles(tensors: Vec<Tensor>) -> Vec<u32> {
     tensors.into_iter().map(|tensor| tensor.0).collect()
+}
+
+fn pair((down, across): (u32, u32)) -> [usize; 2] {
+    [down as usize, across as usize]
+}
+
+fn update(add: bool) -> Update {
+    if add { Update::Add } else { Update::Replace }
+}
+
+fn fill(padding: tensors::Padding) -> Padding {
+    match padding {
+        tensors::Padding::Value(value) => Padding::Value(value),
+        tensors::Padding::Edge => Padding::Edge,
+        tensors::Padding::Reflect => Padding::Reflect,
+        tensors::Padding::Wrap => Padding::Wrap,
+    }
 }
 
 /// Defines imports that each record one tensor. Operands before a `;` are tensor handles.
@@ -83,8 +100,7 @@ impl tensors::Host for Host {
         mean_batch(x; mask: Option<u32>) => graph.mean_batch(x, mask.map(Tensor)),
         linear(x, weight; bias: Option<u32>) => graph.linear(x, weight, bias.map(Tensor)),
         conv2d(x, weight; bias: Option<u32>, stride: (u32, u32), padding: (u32, u32)) => {
-            let [stride, padding] = [stride, padding].map(|(down, across)| [down as usize, across as usize]);
-            graph.conv2d(x, weight, bias.map(Tensor), stride, padding)
+            graph.conv2d(x, weight, bias.map(Tensor), pair(stride), pair(padding))
         },
         layer_norm(x; epsilon: f32) => graph.layer_norm(x, epsilon),
         log_softmax(x) => graph.log_softmax(x),
@@ -96,6 +112,56 @@ impl tensors::Host for Host {
         first(x) => graph.first(x),
         last(x) => graph.last(x),
         sum_time(x) => graph.sum_time(x),
+        atan2(y, x) => graph.binary(Binary::Atan2, y, x),
+        floor_div(a, b) => graph.binary(Binary::FloorDiv, a, b),
+        remainder(a, b) => graph.binary(Binary::Remainder, a, b),
+        bit_and(a, b) => graph.binary(Binary::BitAnd, a, b),
+        bit_or(a, b) => graph.binary(Binary::BitOr, a, b),
+        bit_xor(a, b) => graph.binary(Binary::BitXor, a, b),
+        shift_left(a, b) => graph.binary(Binary::ShiftLeft, a, b),
+        shift_right(a, b) => graph.binary(Binary::ShiftRight, a, b),
+        wrapping_add(a, b) => graph.binary(Binary::WrappingAdd, a, b),
+        wrapping_mul(a, b) => graph.binary(Binary::WrappingMul, a, b),
+        bit_count(x) => graph.unary(Unary::BitCount, x),
+        gather(x; axis: i32, index: u32) => graph.gather(x, axis, Tensor(index)),
+        scatter(x; axis: i32, index: u32, values: u32, add: bool) => {
+            graph.scatter(x, axis, Tensor(index), Tensor(values), update(add))
+        },
+        index_select(x; axis: i32, index: u32) => graph.index_select(x, axis, Tensor(index)),
+        index_put(x; axis: i32, index: u32, values: u32, add: bool) => {
+            graph.index_put(x, axis, Tensor(index), Tensor(values), update(add))
+        },
+        sum_by_index(values, index; len: u32) => graph.sum_by_index(values, index, len as usize),
+        matmul(a, b) => graph.matmul(a, b),
+        softmax(x) => graph.softmax(x),
+        max_pool2d(x; kernel: (u32, u32), stride: (u32, u32), padding: (u32, u32)) => {
+            graph.max_pool2d(x, pair(kernel), pair(stride), pair(padding))
+        },
+        avg_pool2d(x; kernel: (u32, u32), stride: (u32, u32), padding: (u32, u32)) => {
+            graph.avg_pool2d(x, pair(kernel), pair(stride), pair(padding))
+        },
+        conv_transpose2d(x, weight; bias: Option<u32>, stride: (u32, u32), padding: (u32, u32), extra: (u32, u32)) => {
+            graph.conv_transpose2d(x, weight, bias.map(Tensor), pair(stride), pair(padding), pair(extra))
+        },
+        pad(x; axis: i32, before: u32, after: u32, padding: tensors::Padding) => {
+            graph.pad(x, axis, before as usize, after as usize, fill(padding))
+        },
+        step(x; time: i32) => graph.step(x, time),
+        slice_time(x; time: i32, len: u32) => graph.slice_time(x, time, len as usize),
+        step_number() => graph.step_number(),
+    }
+
+    fn top_k(&mut self, x: u32, k: u32) -> Answer<(u32, u32)> {
+        self.graph(|graph| graph.top_k(Tensor(x), k as usize)).map(|[values, indices]| (values.0, indices.0))
+    }
+
+    fn begin_loop(&mut self, count: u32, initial: Vec<u32>) -> Answer<tensors::LoopBody> {
+        let body = self.graph(|graph| graph.begin_loop(count as usize, &all(initial)))?;
+        Ok(tensors::LoopBody { round: body.round.0, carries: handles(body.carries) })
+    }
+
+    fn end_loop(&mut self, next: Vec<u32>, until: Option<u32>) -> Answer<Vec<u32>> {
+        self.graph(|graph| graph.end_loop(&all(next), until.map(Tensor))).map(handles)
     }
 
     fn shape_of(&mut self, x: u32) -> Answer<tensors::Shape> {

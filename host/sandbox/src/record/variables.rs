@@ -1,7 +1,7 @@
 //! The `variables` import.
 
 use sandlot_contract::ensure;
-use sandlot_tensor::{Init, Role, Variable};
+use sandlot_tensor::{Init, Role, Tensor, Variable};
 
 use super::{Answer, LiveVariable, Recorder, refusal, sizes};
 use crate::bindings::imports::variables;
@@ -41,6 +41,14 @@ impl variables::Host for Host {
     fn read(&mut self, variable: u32) -> Answer<u32> {
         let variable = self.recorder()?.stand_in(Variable(variable));
         self.record(|graph| Ok(graph.info(variable)?.value))
+    }
+
+    fn learning(&mut self) -> Answer<u32> {
+        Ok(self.recorder()?.learning()?.0)
+    }
+
+    fn keep(&mut self, variable: u32, x: u32) -> Answer<()> {
+        self.recorder()?.keep(Variable(variable), Tensor(x))
     }
 
     fn live_option(&mut self, name: String) -> Answer<u32> {

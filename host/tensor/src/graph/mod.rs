@@ -6,6 +6,7 @@ mod distribution;
 mod images;
 mod indexing;
 mod keyed;
+mod learning;
 mod loops;
 mod math;
 mod matrices;

@@ -53,6 +53,11 @@ pub(crate) struct Shows {
 }
 
 impl Graph {
+    /// Whether a loop is being recorded, and `x` is a tensor of its body or of one inside it.
+    pub fn is_in_loop(&self, x: Tensor) -> bool {
+        self.open_loops().next().is_some() && self.nodes.get(x.0 as usize).is_some_and(|node| node.body.is_some())
+    }
+
     /// Makes a program print the values of `x` in its first runs, and now and then after them.
     ///
     /// The program is that of the columns that `x` depends on. With none it is `usual`, or else the last program that

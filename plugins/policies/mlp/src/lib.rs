@@ -13,6 +13,10 @@ options! {
         activation: String = "tanh", ["tanh", "relu"];
         /// Normalises each hidden layer before its activation.
         layer_norm: bool = false;
+        /// Normalises each hidden layer over the minibatch while learning, and by running moments otherwise.
+        batch_norm: bool = false;
+        /// The chance with which each hidden unit is zeroed while learning.
+        dropout: f64 = 0.0, 0.0..=0.99;
         /// Maps each input of `f32` that has two finite bounds to between −1 and 1.
         rescale: bool = false;
     }
@@ -35,7 +39,8 @@ impl Policy for Mlp {
         if options.rescale && !inputs.iter().flat_map(|part| part.space.bounds()).any(|(low, high)| high - low < 1e30) {
             warn("`rescale` has no effect, since no input has bounds; `algorithm.normalize_obs` takes them away");
         }
-        let stack = Stack::new(width, &options.hidden, activation, options.layer_norm);
+        let stack = Stack::new(width, &options.hidden, activation, options.layer_norm).with_dropout(options.dropout);
+        let stack = if options.batch_norm { stack.with_batch_norm() } else { stack };
         Ok(Self { inputs, rescale: options.rescale, heads: Heads::new(&heads, stack.features), stack })
     }
 

@@ -5,7 +5,7 @@
 
 #![allow(clippy::eq_op, reason = "the table divides a number by itself on purpose")]
 
-use sandlot_sdk::{Acting, Algorithm, Context, Data, Learner, Result, Tensor, algorithm, options};
+use sandlot_sdk::{Acting, Algorithm, Context, Data, Learner, Padding, Result, Tensor, algorithm, options};
 
 options! {
     struct Options {
@@ -32,6 +32,11 @@ fn stack<const N: usize>(parts: [Tensor; N]) -> Tensor {
 /// Sets `b` among copies of `a`, in a row that is long enough for the vector kernels.
 fn wide(a: Tensor, b: Tensor) -> Tensor {
     stack::<37>(std::array::from_fn(|index| if index == 20 { b } else { a }))
+}
+
+/// Makes an image with one channel, whose rows each hold an `a` and its `b`.
+fn image(a: Tensor, b: Tensor) -> Tensor {
+    stack([a, b]).unsqueeze(-1)
 }
 
 /// The gradient at `x`, where `incoming` is the gradient at `function(x)`.

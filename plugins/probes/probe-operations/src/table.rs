@@ -65,6 +65,53 @@ operations! {
     "one-hot": a.one_hot(3).sum_along(-1) => [0.0, 1.0, 2.0].contains(&a).into();
     "take": stack([b, b + 1.0]).take(a) => if a == 0.0 || a == 1.0 { b + a } else { 0.0 };
     "embedding": Tensor::constant(&[2, 1], &[5.0, 6.0]).embedding(a) => if a == 0.0 || a == 1.0 { 5.0 + a } else { 0.0 };
+    "atan2": a.atan2(b) => a.atan2(b);
+    // Quotients are exact only up to 2²⁴, so the largest finite operand is left out.
+    "floor-div": a.equal(3e9).select(0.0, a.floor_div(b)) => if a == 3e9 { 0.0 } else { (a / b).floor() };
+    "remainder": a.equal(3e9).select(0.0, a % b) => if a == 3e9 { 0.0 } else { a - b * (a / b).floor() };
+    "bit-and": a & b => bits(a, b, |a, b| Some(a & b));
+    "bit-or": a | b => bits(a, b, |a, b| Some(a | b));
+    "bit-xor": a ^ b => bits(a, b, |a, b| Some(a ^ b));
+    "shift-left": a << b => bits(a, b, |a, b| (b >= 0).then(|| (a << b.min(24)) & LOW_BITS));
+    "shift-right": a >> b => bits(a, b, |a, b| (b >= 0).then(|| a >> b.min(32)));
+    "wrapping-add": a.wrapping_add(b) => bits(a, b, |a, b| Some((a + b) & LOW_BITS));
+    "wrapping-mul": a.wrapping_mul(b) => bits(a, b, |a, b| Some((a * b) & LOW_BITS));
+    "bit-count": a.bit_count() => bits(a, 0.0, |a, _| Some((a & LOW_BITS).count_ones().into()));
+    "take, wide": wide(b, b).take(a) => if [0.0, 1.0, 2.0].contains(&a) { b } else { 0.0 };
+    "gather": stack([b, b + 1.0]).gather(-1, stack([a])) => if a == 0.0 || a == 1.0 { b + a } else { 0.0 };
+    "gather, across": Tensor::stack(&[b, b + 1.0], 0).gather(0, a.unsqueeze(0)) => if a == 0.0 || a == 1.0 { b + a } else { 0.0 };
+    "index-select": Tensor::constant(&[2], &[5.0, 6.0]).index_select(0, a) => if a == 0.0 || a == 1.0 { 5.0 + a } else { 0.0 };
+    "scatter": (stack([a, a]).is_finite() + 2.0).scatter(-1, stack([a]), stack([b])).sum_along(-1) => {
+        if a == 0.0 || a == 1.0 { b + 3.0 } else if a.is_finite() { 6.0 } else { 4.0 }
+    };
+    "scatter, twice": stack([b, b]).scatter(-1, stack([a, a]), Tensor::iota(2)).at(-1, 1) => if a == 1.0 { 1.0 } else { b };
+    "scatter-add": stack([b, b]).scatter_add(-1, stack([a, a]), 3.0).at(-1, 1) => if a == 1.0 { b + 6.0 } else { b };
+    "index-put": stack([b, b]).index_copy(-1, a.at(0, 0), 7.0).index_add(-1, 1.0, a).at(-1, 1) => b + a;
+    "top-k, values": stack([a, b]).top_k(1).0 => greater(a, b);
+    "top-k, indices": wide(a, b).top_k(2).1.at(-1, 0) => 20.0 * f32::from(b > a || b.is_nan() && !a.is_nan());
+    "matmul": stack([a, b]).unsqueeze(1).matmul(stack([b, a]).unsqueeze(2)) => a * b + b * a;
+    "matmul, wide": wide(a, b).unsqueeze(1).matmul(wide(b, a).unsqueeze(2)) => 37.0 * a * b;
+    "softmax": stack([a, b]).softmax().at(-1, 0) => {
+        let [a, b] = [a, b].map(|x| (x - greater(a, b)).exp());
+        a / (a + b)
+    };
+    "max-pool2d": image(a, b).max_pool2d((1, 2), (1, 2), (0, 0)) => greater(a, b);
+    "max-pool2d, padded": image(a, b).max_pool2d((1, 2), (1, 2), (0, 1)).at(1, 0) => a;
+    "avg-pool2d": image(a, b).avg_pool2d((1, 3), (1, 3), (0, 1)) => (a + b) / 3.0;
+    "conv-transpose2d": {
+        let weight = Tensor::constant(&[1, 2, 1, 1], &[2.0, -1.0]);
+        image(a, b).conv_transpose2d(weight, None, (1, 1), (0, 1), (0, 0))
+    } => b * 2.0 - a;
+    "pad, with a value": stack([a]).pad(-1, 1, 1, Padding::Value(3.0)).sum_along(-1) => a + 6.0;
+    "pad, reflected": stack([a, b]).pad(-1, 1, 0, Padding::Reflect).at(-1, 0) => b;
+    "pad, at the edge": stack([a, b]).pad(-1, 2, 0, Padding::Edge).at(-1, 0) => a;
+    "pad, wrapped": stack([a, b]).pad(-1, 0, 1, Padding::Wrap).at(-1, 2) => a;
+    "loop": Tensor::iterate(3, &[a], |round, x| vec![x[0] * 0.5 + round * b])[0] => {
+        (0..3).fold(a, |x, round| x * 0.5 + round as f32 * b)
+    };
+    "loop, of no rounds": Tensor::iterate(0, &[a], |_, x| vec![x[0] + b])[0] => a;
+    "loop, nested": Tensor::iterate(2, &[a], |_, x| Tensor::iterate(3, x, |_, x| vec![x[0] + b]))[0] => a + 6.0 * b;
+    "loop, ended early": Tensor::iterate_until(9, &[a], |round, x| (vec![x[0] + b], round.equal(1.0)))[0] => a + 2.0 * b;
     "grad of relu": slope(a + 1.0, Tensor::relu, b) => if a + 1.0 > 0.0 { b } else { 0.0 };
     "grad of tanh": slope(a * 0.001, Tensor::tanh, b.less(1.0)) => f32::from(b < 1.0) * (1.0 - (a * 0.001).tanh().powi(2));
 }

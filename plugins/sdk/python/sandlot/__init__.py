@@ -20,8 +20,9 @@ from .decisions import decide, warn
 from .distribution import Distribution
 from .environment import Environment, Step
 from .game import Game, GameSpec, Group, Outcome
-from .layers import Conv, Heads, LayerNorm, Linear, encode
+from .layers import Conv, ConvTranspose, Embedding, Heads, LayerNorm, Linear, Stack, encode
 from .model import Model, ModelStep
+from .modes import BatchNorm, Dropout, learning
 from .network import Applied, Head, Layout, Memory, Network, Request, StatefulNetwork
 from .normalizers import ObservationNormalizer, ReplayNormalizer, ReplayNormalizerOptions, RunningMoments
 from .options import Error, Live, Option, SubNetwork
@@ -50,6 +51,7 @@ __all__ = [
     "ActorCriticOptions",
     "Algorithm",
     "Applied",
+    "BatchNorm",
     "Box",
     "CandidateInputs",
     "Candidates",
@@ -58,10 +60,13 @@ __all__ = [
     "Context",
     "Control",
     "Conv",
+    "ConvTranspose",
     "Data",
     "DiscountedActorCritic",
     "Discrete",
     "Distribution",
+    "Dropout",
+    "Embedding",
     "Environment",
     "Episodes",
     "Error",
@@ -108,6 +113,7 @@ __all__ = [
     "SlotAgent",
     "Space",
     "Spec",
+    "Stack",
     "Stage",
     "StageContext",
     "StatefulNetwork",
@@ -131,6 +137,7 @@ __all__ = [
     "decide",
     "draw",
     "encode",
+    "learning",
     "report_saturation",
     "scale_action",
     "warn",

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from types import FrameType, FunctionType, ModuleType
 from typing import Any, get_args, get_origin
 
-SIGNED = {"axis"}
+SIGNED = {"axis", "time"}
 """The names of the parameters whose WIT type is `s32`. Every other whole number is a `u32`."""
 
 
@@ -34,9 +34,15 @@ def place() -> str:
         frame = frame.f_back
     if not found:
         return "the end of the plugin's call"
-    parts = found.f_code.co_filename.split("/")
-    depth = found.f_globals.get("__name__", "").count(".") + 1 + (parts[-1] == "__init__.py")
-    return f"{'/'.join(parts[-depth:])}:{found.f_lineno}"
+    file, line = found.f_code.co_filename, found.f_lineno
+    if "/sandlot/" in file and found.f_globals.get("__name__", "").startswith("sandlot."):
+        file = file[file.rindex("/sandlot/") + 1 :]
+    elif sys.platform == "wasi":
+        # This module is imported while the bindings are, which `tracebacks` needs.
+        from .tracebacks import written_at
+
+        file, line = written_at(file, line)
+    return f"{file}:{line}"
 
 
 def whole(value: Any, what: str, least: int = 0) -> int:

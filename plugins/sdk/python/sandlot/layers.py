@@ -1,8 +1,9 @@
 """Building blocks of networks. Weights start orthogonal, and biases at zero."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
+from .modes import BatchNorm, Dropout
 from .network import Head
 from .spaces import Box, Discrete, MultiDiscrete, Space
 from .tensor import Tensor
@@ -34,6 +35,27 @@ class Conv:
         return x.conv2d(self.weight.read(), self.bias.read(), self.stride, self.padding)
 
 
+class ConvTranspose:
+    """A transposed convolution over [height, width, channels], with a square kernel. It enlarges by its stride."""
+
+    def __init__(self, name: str, inputs: int, outputs: int, kernel: int, stride: int = 1, padding: int = 0) -> None:
+        self.weight = Variable.parameter(f"{name}.weight", [kernel, kernel, outputs, inputs], Init.orthogonal(2**0.5))
+        self.bias, self.stride, self.padding = Variable.parameter(f"{name}.bias", [outputs]), stride, padding
+
+    def __call__(self, x: Tensor) -> Tensor:
+        return x.conv_transpose2d(self.weight.read(), self.bias.read(), self.stride, self.padding)
+
+
+class Embedding:
+    """A learned vector for each of some classes, which starts as standard normal numbers."""
+
+    def __init__(self, name: str, classes: int, features: int) -> None:
+        self.weight = Variable.parameter(f"{name}.weight", [classes, features], Init.normal(1.0))
+
+    def __call__(self, index: Tensor) -> Tensor:
+        return self.weight.read().embedding(index)
+
+
 class LayerNorm:
     """Standardises the last axis, and then scales and shifts it by learned amounts."""
 
@@ -43,6 +65,40 @@ class LayerNorm:
 
     def __call__(self, x: Tensor) -> Tensor:
         return x.layer_norm() * self.scale.read() + self.shift.read()
+
+
+class Stack:
+    """Hidden layers, each linear, then perhaps normalised, then activated, and then perhaps thinned by dropout.
+
+    They are named `layer0` and so on. `features` is the length of the last one's output.
+    """
+
+    def __init__(
+        self,
+        inputs: int,
+        widths: Sequence[int],
+        activation: Callable[[Tensor], Tensor] = Tensor.tanh,
+        layer_norm: bool = False,
+        *,
+        batch_norm: bool = False,
+        dropout: float = 0.0,
+    ) -> None:
+        self.layers: list[list[Callable[[Tensor], Tensor]]] = []
+        self.features = inputs
+        for index, width in enumerate(widths):
+            self.layers.append([Linear(f"layer{index}", self.features, width)])
+            self.layers[-1] += [LayerNorm(f"norm{index}", width)] if layer_norm else []
+            self.layers[-1] += [activation, Dropout(dropout)]
+            self.features = width
+        if batch_norm:
+            for index, width in enumerate(widths):
+                self.layers[index].insert(1, BatchNorm(f"batch_norm{index}", width))
+
+    def __call__(self, x: Tensor) -> Tensor:
+        for layer in self.layers:
+            for part in layer:
+                x = part(x)
+        return x
 
 
 class Heads:

@@ -34,13 +34,18 @@ def keep_lines() -> None:
     Source.is_built = True
 
 
-def place(file: str, line: int) -> str:
-    """A line of the author's code, named as Python's tracebacks name it."""
+def written_at(file: str, line: int) -> tuple[str, int]:
+    """The file and line at which the author wrote a line of the running code."""
     lines = Source.lines.get(file) or linecache.getlines(file)
     for distance, text in enumerate(reversed(lines[: line - 1])):
         if origin := ORIGIN.match(text):
-            return f'File "{origin[1]}", line {int(origin[2]) + distance}'
-    return f'File "{file.removeprefix(Source.folder).removeprefix(".packages/")}", line {line}'
+            return origin[1], int(origin[2]) + distance
+    return file.removeprefix(Source.folder).removeprefix(".packages/"), line
+
+
+def place(file: str, line: int) -> str:
+    """A line of the author's code, named as Python's tracebacks name it."""
+    return 'File "{}", line {}'.format(*written_at(file, line))
 
 
 def missing_module(error: BaseException | None) -> str:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from . import bindings
 from .bindings import variables
-from .tensor import Tensor
+from .tensor import Tensor, handle
 
 
 class Init:
@@ -54,6 +54,10 @@ class Variable:
     def read(self) -> Tensor:
         """Its value when a program starts."""
         return Tensor(variables.read(self.handle))
+
+    def keep(self, x: Tensor) -> None:
+        """In a policy's `apply`: gives this statistic a new value at the program's end, if `learning()` is 1."""
+        variables.keep(self.handle, handle(x))
 
     if not TYPE_CHECKING:
 

@@ -2,6 +2,7 @@
 
 use std::f32::consts::SQRT_2;
 
+use crate::learning::{BatchNorm, Dropout};
 use crate::network::Head;
 use crate::spec::{Dtype, Space};
 use crate::tensor::Tensor;
@@ -67,6 +68,46 @@ impl Conv {
     }
 }
 
+/// A transposed convolution over `[height, width, channels]`, with a square kernel. It enlarges an image by its stride.
+#[derive(Debug, Clone, Copy)]
+pub struct ConvTranspose(Conv);
+
+impl ConvTranspose {
+    /// A layer whose weight starts orthogonal, scaled for a ReLU, and whose bias starts at zero.
+    #[track_caller]
+    pub fn new(name: &str, inputs: u32, outputs: u32, kernel: u32, stride: u32, padding: u32) -> Self {
+        let dims = [kernel, kernel, outputs, inputs];
+        let weight = Variable::parameter(&format!("{name}.weight"), &dims, Init::Orthogonal(SQRT_2));
+        let bias = Variable::parameter(&format!("{name}.bias"), &[outputs], Init::Fill(0.0));
+        Self(Conv { weight, bias, stride, padding })
+    }
+
+    /// Applies the layer.
+    #[track_caller]
+    pub fn apply(self, x: Tensor) -> Tensor {
+        let Conv { weight, bias, stride, padding } = self.0;
+        x.conv_transpose2d(weight.read(), Some(bias.read()), (stride, stride), (padding, padding), (0, 0))
+    }
+}
+
+/// A learned vector for each of some classes. Looking one up costs the same however many classes there are.
+#[derive(Debug, Clone, Copy)]
+pub struct Embedding(Variable);
+
+impl Embedding {
+    /// A table that starts as standard normal numbers.
+    #[track_caller]
+    pub fn new(name: &str, classes: u32, features: u32) -> Self {
+        Self(Variable::parameter(&format!("{name}.weight"), &[classes, features], Init::Normal(1.0)))
+    }
+
+    /// The vector of each index, along a new last axis; zeros where the index is out of range.
+    #[track_caller]
+    pub fn apply(self, index: Tensor) -> Tensor {
+        self.0.read().embedding(index)
+    }
+}
+
 /// Standardises the last axis, and then scales and shifts it by learned amounts.
 #[derive(Debug, Clone, Copy)]
 pub struct LayerNorm {
@@ -89,11 +130,15 @@ impl LayerNorm {
     }
 }
 
-/// Hidden layers, each linear, then perhaps normalised, and then activated.
+/// Hidden layers, each linear, then perhaps normalised, then activated, and then perhaps thinned by dropout.
 #[derive(Debug, Clone)]
 pub struct Stack {
     layers: Vec<(Linear, Option<LayerNorm>)>,
+    widths: Vec<u32>,
+    /// One for each layer, or none.
+    batch_norms: Vec<BatchNorm>,
     activation: fn(Tensor) -> Tensor,
+    dropout: Dropout,
     /// The length of the last layer's output.
     pub features: u32,
 }
@@ -102,7 +147,8 @@ impl Stack {
     /// Layers of these widths, named `layer0` and so on.
     #[track_caller]
     pub fn new(inputs: u32, widths: &[u32], activation: fn(Tensor) -> Tensor, layer_norm: bool) -> Self {
-        let mut stack = Self { layers: Vec::new(), activation, features: inputs };
+        let (layers, batch_norms, dropout) = (Vec::new(), Vec::new(), Dropout::new(0.0));
+        let mut stack = Self { layers, widths: widths.into(), batch_norms, activation, dropout, features: inputs };
         for (index, &width) in widths.iter().enumerate() {
             let linear = Linear::new(&format!("layer{index}"), stack.features, width, SQRT_2);
             stack.layers.push((linear, layer_norm.then(|| LayerNorm::new(&format!("norm{index}"), width))));
@@ -111,16 +157,34 @@ impl Stack {
         stack
     }
 
+    /// Adds batch normalisation after each linear layer, named `batch_norm0` and so on.
+    #[must_use]
+    #[track_caller]
+    pub fn with_batch_norm(self) -> Self {
+        let norm = |(index, &width)| BatchNorm::new(&format!("batch_norm{index}"), width);
+        Self { batch_norms: self.widths.iter().enumerate().map(norm).collect(), ..self }
+    }
+
+    /// Adds dropout with this chance after each activation.
+    #[must_use]
+    #[track_caller]
+    pub fn with_dropout(self, chance: f64) -> Self {
+        Self { dropout: Dropout::new(chance), ..self }
+    }
+
     /// Applies the layers.
     #[track_caller]
     pub fn apply(&self, mut x: Tensor) -> Tensor {
         // A closure would hide the caller's line from errors.
-        for (linear, norm) in &self.layers {
+        for (index, (linear, norm)) in self.layers.iter().enumerate() {
             x = linear.apply(x);
+            if let Some(norm) = self.batch_norms.get(index) {
+                x = norm.apply(x);
+            }
             if let Some(norm) = norm {
                 x = norm.apply(x);
             }
-            x = (self.activation)(x);
+            x = self.dropout.apply((self.activation)(x));
         }
         x
     }

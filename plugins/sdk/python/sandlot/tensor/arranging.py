@@ -194,7 +194,7 @@ def pick(x: core.Tensor, axis: int, entries: Sequence[int]) -> core.Tensor:
         raise IndexError(f"an index leaves nothing of the fixed axis {axis} of {x.shape}, and no axis may be empty")
     if list(entries) == list(range(entries[0], entries[0] + len(entries))):
         return x if len(entries) == x.shape.dims[axis] else x.slice(axis, entries[0], len(entries))
-    return core.Tensor.concat([x.slice(axis, entry, 1) for entry in entries], axis)
+    return core.Tensor(tensors.index_select(x.handle, axis, tensors.constant([len(entries)], list(entries))))
 
 
 def flip(x: core.Tensor, *axes: Any, dims: Sequence[int] | None = None) -> core.Tensor:
@@ -211,3 +211,16 @@ def roll(x: core.Tensor, shifts: int | Sequence[int], dims: int | Sequence[int])
         if shift % length:
             x = cat(split(x, [length - shift % length, shift % length], dim)[::-1], dim)
     return x
+
+
+def pad(x: core.Tensor, dim: int, before: int, after: int, mode: str = "constant", value: float = 0) -> core.Tensor:
+    """Adds entries at both ends of an axis. `mode` is "constant", "replicate", "reflect" or "circular"."""
+    modes: dict[str, Any] = {
+        "constant": tensors.Padding_Value(value),
+        "replicate": tensors.Padding_Edge(),
+        "reflect": tensors.Padding_Reflect(),
+        "circular": tensors.Padding_Wrap(),
+    }
+    if mode not in modes:
+        raise ValueError(f"`pad` has no mode {mode!r}, only {', '.join(modes)}")
+    return core.Tensor(tensors.pad(x.handle, x.shape.fixed("pad", dim), before, after, modes[mode]))

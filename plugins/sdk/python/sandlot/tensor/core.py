@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from ..bindings import tensors
 from ..calls import place
-from . import arranging, creating, elementwise, indexing, reductions, refusals
+from . import arranging, creating, elementwise, gathering, images, indexing, integers, reductions, refusals, sequences
 from .shapes import Shape, Size, as_shape
 
 
@@ -27,15 +27,6 @@ class Tensor:
     def concat(parts: Sequence["Tensor"], axis: int = -1, *, dim: int | None = None) -> "Tensor":
         """Joins tensors along a fixed `axis`, or along PyTorch's `dim`."""
         return Tensor(tensors.concat(handles(parts), axis)) if dim is None else arranging.cat(parts, dim)
-
-    @staticmethod
-    def scan(
-        sequences: Sequence["Tensor"], initial: Sequence["Tensor"], body: "Body", reverse: bool = False
-    ) -> list["Tensor"]:
-        """Loops over time. `body` turns a step of each sequence and the carries into the next carries and its outputs."""
-        step = tensors.begin_scan(handles(sequences), handles(initial), reverse)
-        carries, outputs = body(wrapped(step.inputs), wrapped(step.carries))
-        return wrapped(tensors.end_scan(handles(carries), handles(outputs)))
 
     @property
     def shape(self) -> Size:
@@ -102,7 +93,9 @@ class Tensor:
         return Tensor(tensors.abs(self.handle))
 
     def __matmul__(self, weight: "Tensor") -> "Tensor":
-        return self.linear(weight)
+        if self.shape.dims and len(Tensor(handle(weight)).shape.dims) == 2:
+            return self.linear(weight)
+        return Tensor(tensors.matmul(self.handle, handle(weight)))
 
     def __add__(self, other: "Operand") -> "Tensor":
         return Tensor(tensors.add(self.handle, handle(other)))
@@ -152,6 +145,10 @@ class Tensor:
     def grad(self, other: "Operand") -> "Tensor":
         """The gradient of this number at another tensor."""
         return Tensor(tensors.grad(self.handle, handle(other)))
+
+    def atan2(self, other: "Operand") -> "Tensor":
+        """The angle of the point whose y this is and whose x is `other`, from -pi to pi."""
+        return Tensor(tensors.atan2(self.handle, handle(other)))
 
     def take(self, other: "Operand") -> "Tensor":
         """The entry of the last axis at each index; zero where that is out of range."""
@@ -213,18 +210,6 @@ class Tensor:
         """The greatest value over time and batch."""
         return Tensor(tensors.max_batch(self.handle))
 
-    def first(self) -> "Tensor":
-        """A sequence's first step."""
-        return Tensor(tensors.first(self.handle))
-
-    def last(self) -> "Tensor":
-        """A sequence's last step."""
-        return Tensor(tensors.last(self.handle))
-
-    def sum_time(self) -> "Tensor":
-        """The sum of a sequence's steps."""
-        return Tensor(tensors.sum_time(self.handle))
-
     def min_along(self, axis: int = -1) -> "Tensor":
         """The least value along a fixed axis."""
         return -(-self).max_along(axis)
@@ -265,26 +250,6 @@ class Tensor:
         """`self @ weight + bias`, for a weight of [inputs, outputs]."""
         return Tensor(tensors.linear(self.handle, handle(weight), optional(bias)))
 
-    def conv2d(self, weight: "Tensor", bias: "Tensor | None" = None, stride: int = 1, padding: int = 0) -> "Tensor":
-        """Convolves [height, width, inputs] with a weight of [rows, columns, inputs, outputs]."""
-        return Tensor(tensors.conv2d(self.handle, handle(weight), optional(bias), (stride, stride), (padding, padding)))
-
-    def accumulate_future(self, decay: "Operand") -> "Tensor":
-        """y[t] = x[t] + decay[t] * y[t + 1]."""
-        return Tensor(tensors.accumulate(self.handle, handle(decay), True))
-
-    def accumulate_past(self, decay: "Operand") -> "Tensor":
-        """y[t] = x[t] + decay[t] * y[t - 1]."""
-        return Tensor(tensors.accumulate(self.handle, handle(decay), False))
-
-    def following(self) -> "Tensor":
-        """Each step's successor; zero after the last."""
-        return Tensor(tensors.shift(self.handle, True))
-
-    def preceding(self) -> "Tensor":
-        """Each step's predecessor; zero before the first."""
-        return Tensor(tensors.shift(self.handle, False))
-
     def slice(self, axis: int, start: int, length: int) -> "Tensor":
         """A run of consecutive entries along an axis."""
         return Tensor(tensors.slice(self.handle, axis, start, length))
@@ -306,8 +271,31 @@ class Tensor:
     permute, transpose, t = arranging.permute, arranging.transpose, arranging.reverse_axes
     expand, expand_as, repeat = arranging.expand, arranging.expand_as, arranging.repeat
     split, chunk, unbind = arranging.split, arranging.chunk, arranging.unbind
-    flip, roll = arranging.flip, arranging.roll
+    flip, roll, pad = arranging.flip, arranging.roll, arranging.pad
     __getitem__, __iter__, __len__ = indexing.index, indexing.entries, indexing.length
+
+    gather, scatter, scatter_add = gathering.gather, gathering.scatter, gathering.scatter_add
+    index_select, index_copy, index_add = gathering.index_select, gathering.index_copy, gathering.index_add
+    sum_by_index, sort, argsort = gathering.sum_by_index, gathering.sort, gathering.argsort
+    topk = top_k = gathering.topk
+    conv2d, conv_transpose2d = images.conv2d, images.conv_transpose2d
+    max_pool2d, avg_pool2d = images.max_pool2d, images.avg_pool2d
+
+    first, last, step, slice_time = sequences.first, sequences.last, sequences.step, sequences.slice_time
+    following, preceding, sum_time = sequences.following, sequences.preceding, sequences.sum_time
+    accumulate_future, accumulate_past = sequences.accumulate_future, sequences.accumulate_past
+    scan, iterate = staticmethod(sequences.scan), staticmethod(sequences.iterate)
+    step_number = staticmethod(sequences.step_number)
+
+    floor_divide = floor_div = __floordiv__ = integers.floor_divide
+    remainder = __mod__ = integers.remainder
+    bitwise_and = __and__ = __rand__ = integers.bitwise_and
+    bitwise_or = __or__ = __ror__ = integers.bitwise_or
+    bitwise_xor = __xor__ = __rxor__ = integers.bitwise_xor
+    __lshift__, __rshift__, bit_count = integers.shift_left, integers.shift_right, integers.bit_count
+    wrapping_add, wrapping_mul = integers.wrapping_add, integers.wrapping_mul
+    __rfloordiv__, __rmod__ = integers.reflected(integers.floor_divide), integers.reflected(integers.remainder)
+    __rlshift__, __rrshift__ = integers.reflected(integers.shift_left), integers.reflected(integers.shift_right)
 
     sum, mean, var, std, norm = reductions.sum, reductions.mean, reductions.var, reductions.std, reductions.norm
     min, max, amin, amax = reductions.min, reductions.max, reductions.amin, reductions.amax
@@ -315,7 +303,8 @@ class Tensor:
     prod, cumsum, logsumexp = reductions.prod, reductions.cumsum, reductions.logsumexp
     softmax, log_softmax = reductions.softmax, reductions.log_softmax
 
-    abs, neg, add, sub, mul, div, matmul = __abs__, __neg__, __add__, __sub__, __mul__, __truediv__, __matmul__
+    abs, neg, add, sub, mul, div = __abs__, __neg__, __add__, __sub__, __mul__, __truediv__
+    matmul = bmm = mm = dot = __matmul__
     eq, ne, lt, le, gt, ge, isfinite = __eq__, __ne__, __lt__, __le__, __gt__, __ge__, is_finite
     pow = __pow__ = elementwise.power
     clamp = clip = elementwise.clamp
@@ -329,8 +318,7 @@ class Tensor:
     ceil = __ceil__ = elementwise.ceil
     round = __round__ = elementwise.round
     logical_not = __invert__ = elementwise.logical_not
-    logical_and = __and__ = __rand__ = elementwise.logical_and
-    logical_or = __or__ = __ror__ = elementwise.logical_or
+    logical_and, logical_or = elementwise.logical_and, elementwise.logical_or
     trunc = __trunc__ = long = int = elementwise.trunc
     float = double = clone = contiguous = cpu = cuda = elementwise.unchanged
     bool, to = elementwise.truth, elementwise.to
@@ -365,6 +353,8 @@ def optional(x: Operand | None) -> int | None:
 
 
 def handles(xs: Iterable[Operand]) -> list[int]:
+    if isinstance(xs, Tensor):
+        raise TypeError(f"a list of tensors is wanted here, not {xs}; write `[x]`")
     return [handle(x) for x in xs]
 
 

@@ -11,7 +11,7 @@ from .refusals import caution
 from .shapes import Size
 
 WHOLE = slice(None)
-IN_TIME = "`first()`, `last()`, `following()` and `preceding()` move along time"
+IN_TIME = "`step(t)`, `slice_time(t, n)`, `following()` and `preceding()` move along time"
 
 
 def index(x: core.Tensor, key: Any) -> core.Tensor:
@@ -37,8 +37,8 @@ def spelled_out(shape: Size, parts: list[Any]) -> list[Any]:
     """An index with a part for each fixed axis, and with `None` for each new one."""
     if any(isinstance(part, core.Tensor) for part in parts):
         raise IndexError(
-            "a tensor cannot be an index; `x.take(index)` picks an entry of each row, `table.embedding(index)` picks "
-            "rows, and `mask.select(x, 0)` or `x.mean(where=mask)` applies a mask"
+            "a tensor cannot be an index; `x.take(index)`, `x.gather(-1, index)` and `x.index_select(-1, index)` "
+            "pick entries, and `mask.select(x, 0)` or `x.mean(where=mask)` applies a mask"
         )
     lists = [place for place, part in enumerate(parts) if isinstance(part, list)]
     if len(lists) > 1 or (lists and any(isinstance(part, int) for part in parts)):

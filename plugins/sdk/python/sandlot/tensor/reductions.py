@@ -234,7 +234,7 @@ def log_softmax(x: core.Tensor, dim: int | None = None, **numpy: Any) -> core.Te
 
 def softmax(x: core.Tensor, dim: int | None = None, **numpy: Any) -> core.Tensor:
     """The softmax along `dim`, which is the last axis by default."""
-    return along_last(x, one_axis(x, "softmax", dim, numpy)[0], tensors.log_softmax).exp()
+    return along_last(x, one_axis(x, "softmax", dim, numpy)[0], tensors.softmax)
 
 
 def prod(x: core.Tensor, dim: int | None = None, keepdim: bool = False, **numpy: Any) -> core.Tensor:

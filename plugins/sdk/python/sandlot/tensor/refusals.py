@@ -57,7 +57,7 @@ def number(_: object) -> NoReturn:
 def assign_entry(x: object, index: object, value: object) -> NoReturn:
     raise TypeError(
         "a tensor never changes, so `x[...] = ...` cannot work; "
-        "make a new one with `mask.select(value, x)`, `Tensor.cat` or `Tensor.stack`"
+        "make a new one with `mask.select(value, x)`, `x.index_copy(-1, index, value)` or `Tensor.stack`"
     )
 
 

@@ -2,11 +2,14 @@
 
 mod composed;
 mod debugging;
+mod images;
+mod indexing;
+mod loops;
 mod operators;
 
 pub(crate) use self::debugging::located;
 use crate::bindings::tensors;
-pub use crate::bindings::tensors::{Lead, Shape};
+pub use crate::bindings::tensors::{Lead, Padding, Shape};
 use crate::plugin::granted;
 
 /// A value that the host computes each time a program runs. Operations on it are recorded, not carried out.
@@ -97,18 +100,10 @@ impl Tensor {
         recorded(tensors::concat(&handles(parts), axis))
     }
 
-    /// Loops over time. `body` takes one step of each sequence and the carries, and returns the next carries and its
-    /// outputs. Returns each output as a sequence.
+    /// Each step's number in its sequence, from 0 on, as `[time, batch]`.
     #[track_caller]
-    pub fn scan(
-        sequences: &[Self],
-        initial: &[Self],
-        reverse: bool,
-        body: impl FnOnce(&[Self], &[Self]) -> (Vec<Self>, Vec<Self>),
-    ) -> Vec<Self> {
-        let step = granted(tensors::begin_scan(&handles(sequences), &handles(initial), reverse));
-        let (next, outputs) = body(&wrapped(step.inputs), &wrapped(step.carries));
-        wrapped(located(tensors::end_scan(&handles(&next), &handles(&outputs))))
+    pub fn step_number() -> Self {
+        recorded(tensors::step_number())
     }
 
     /// The shape.
@@ -176,12 +171,22 @@ impl Tensor {
         layer_norm(epsilon: f32) = layer_norm;
         /// The logarithm of the softmax along the last axis.
         log_softmax() = log_softmax;
+        /// The softmax along the last axis.
+        softmax() = softmax;
+        /// The number of ones among the low 24 bits of a whole number.
+        bit_count() = bit_count;
+        /// Adds entries at both ends of an axis.
+        pad(axis: i32, before: u32, after: u32, padding: Padding) = pad;
         /// Adds a last axis that is 1 at each index.
         one_hot(classes: u32) = one_hot;
         /// The first step of a sequence.
         first() = first;
         /// The last step of a sequence.
         last() = last;
+        /// One step of a sequence, counted from the end if `time` is negative.
+        step(time: i32) = step;
+        /// `len` steps of a sequence, from the step `time` on, as `[batch, len, ...]`.
+        slice_time(time: i32, len: u32) = slice_time;
         /// The sum of a sequence's steps.
         sum_time() = sum_time;
     }
@@ -207,6 +212,16 @@ impl Tensor {
         take(index);
         /// The row of this `[classes, features]` table at each index.
         embedding(index);
+        /// The angle of the point whose y this is, from −π to π.
+        atan2(x);
+        /// The quotient, rounded down. It is exact for whole numbers up to 2²⁴.
+        floor_div(divisor);
+        /// The low 24 bits of the sum of two whole numbers.
+        wrapping_add(other);
+        /// The low 24 bits of the product of two whole numbers.
+        wrapping_mul(other);
+        /// PyTorch's `matmul`, on the fixed axes. Either operand may have a batch.
+        matmul(other);
     }
 
     /// x².
@@ -258,13 +273,6 @@ impl Tensor {
     #[track_caller]
     pub fn linear(self, weight: Self, bias: Option<Self>) -> Self {
         recorded(tensors::linear(self.0, weight.0, bias.map(|bias| bias.0)))
-    }
-
-    /// Convolves `[height, width, inputs]` with a weight of `[rows, columns, inputs, outputs]`.
-    #[must_use]
-    #[track_caller]
-    pub fn conv2d(self, weight: Self, bias: Option<Self>, stride: (u32, u32), padding: (u32, u32)) -> Self {
-        recorded(tensors::conv2d(self.0, weight.0, bias.map(|bias| bias.0), stride, padding))
     }
 
     /// `y[t] = x[t] + decay[t] · y[t + 1]`: the discounted sum of what is to come.

@@ -1,6 +1,12 @@
 //! Rust's operators on tensors and numbers.
+//!
+//! `%` has the sign of its divisor, as `rem_euclid` has for a positive one. The bit operators take whole numbers of
+//! 24 bits and a sign, and give NaN for any other. On truth values, `&` and `|` are "and" and "or".
 
-use std::ops::{Add, AddAssign, Div, DivAssign, Mul, MulAssign, Neg, Not, Sub, SubAssign};
+use std::ops::{
+    Add, AddAssign, BitAnd, BitAndAssign, BitOr, BitOrAssign, BitXor, BitXorAssign, Div, DivAssign, Mul, MulAssign,
+    Neg, Not, Rem, RemAssign, Shl, ShlAssign, Shr, ShrAssign, Sub, SubAssign,
+};
 
 use super::{Tensor, recorded};
 use crate::bindings::tensors;
@@ -40,6 +46,12 @@ operators! {
     Sub sub, SubAssign sub_assign = sub;
     Mul mul, MulAssign mul_assign = mul;
     Div div, DivAssign div_assign = div;
+    Rem rem, RemAssign rem_assign = remainder;
+    BitAnd bitand, BitAndAssign bitand_assign = bit_and;
+    BitOr bitor, BitOrAssign bitor_assign = bit_or;
+    BitXor bitxor, BitXorAssign bitxor_assign = bit_xor;
+    Shl shl, ShlAssign shl_assign = shift_left;
+    Shr shr, ShrAssign shr_assign = shift_right;
 }
 
 impl Neg for Tensor {
