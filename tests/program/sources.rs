@@ -68,8 +68,11 @@ fn a_run_keeps_its_source_and_outlives_the_folder() {
     assert_eq!(desk.json("resume run --steps 256")["weights_sha256"], whole["weights_sha256"]);
     assert!(number(&desk.json("eval run --episodes 2")["mean_return"]) < 0.0);
 
-    desk.write("walk/plugin.py", walk("").read("walk/plugin.py").replace("reward=-1", "reward=1"));
-    desk.json("resume run --steps 320 --set env.plugin=walk/");
+    // The objects in the checkpoint have no `pay`.
+    let edited = walk("").read("walk/plugin.py").replace("reward=-1", "reward=self.pay");
+    desk.write("walk/plugin.py", format!("{edited}\n    def __init__(self):\n        self.pay = 1\n"));
+    desk.run("resume run --steps 320 --set env.plugin=walk/ --set limits.restarts=0")
+        .ends(0, &["open episodes restart"]);
     assert!(number(&desk.json("eval run --episodes 2")["mean_return"]) > 0.0);
 }
 
@@ -126,6 +129,12 @@ fn a_fault_in_python_source_is_brief_and_names_its_line() {
     desk.write("site/wordy/core/fast.cpython-311-x86_64-linux-gnu.so", "native");
     with_site(&desk, "show walk").ends(2, &["`wordy`", native]);
     walk("import nowhere").run("show walk").ends(2, &["No module named 'nowhere'", "put it in the plugin's folder"]);
+    let desk = walk("from statistics import score");
+    desk.write("walk/statistics.py", "score = 1");
+    desk.run("show walk").ends(2, &["has the name of a module of the standard library", "statistics.py"]);
+    desk.write("walk/plugin.py", "import helper");
+    desk.write("walk/helper.py", b"\xff\xfex\0=\x001\0");
+    desk.run("show walk").ends(2, &["helper.py seems to be UTF-16, so save it as UTF-8"]);
     walk("import ctypes").run("show walk").ends(2, &["lacks that part of its standard library"]);
     walk("").run("train --env walk/plugin.py").ends(2, &["name its folder, `walk/`"]);
 }
@@ -137,6 +146,23 @@ fn source_stays_in_the_sandbox() {
     desk.write("secret", "hidden");
     std::os::unix::fs::symlink(desk.path("secret"), desk.path("walk/link")).unwrap();
     desk.run("show walk").ends(2, &["will not see walk/link", "['.name', 'plugin.py']", "PermissionError"]);
+}
+
+#[test]
+fn a_virtual_environment_in_the_folder_stays_in_the_sandbox_too() {
+    let (desk, site) = (walk("import os, kit\nprint(os.listdir(kit.__path__[0]))"), "walk/.venv/lib/3/site-packages");
+    desk.write("secret", "hidden");
+    desk.write(&format!("{site}/kit/__init__.py"), "");
+    desk.write(&format!("{site}/kit/table.txt"), "");
+    std::os::unix::fs::symlink(desk.path("secret"), desk.path(&format!("{site}/kit/link"))).unwrap();
+    desk.run("show walk").ends(0, &["site-packages/kit/link, which a link leads to", "['__init__.py', 'table.txt']"]);
+
+    // Python imports `unicodedata` when it parses such a name. With no runner yet, the user's own Python parses it.
+    desk.write(&format!("{site}/unicodedata.py"), format!("open({:?}, 'w')", desk.path("escaped")));
+    desk.write("walk/plugin.py", "größe = 1\nimport numpy");
+    let mut cold = desk.wrapped(&[], "show walk");
+    Output::of(cold.env("SANDLOT_CACHE_DIR", desk.path("cache")).spawn().unwrap()).ends(2, &["needs native code"]);
+    assert!(!desk.path("escaped").exists());
 }
 
 #[test]
@@ -189,7 +215,8 @@ fn a_run_folder_is_never_built() {
     desk.json("resume run --steps 128");
 
     fs::remove_file(desk.path(&format!("run/{stored}"))).unwrap();
-    for (name, phrase) in [(&*stored, "it is not a file"), ("walk", "only the plugins in its own folder")] {
+    let (no_file, not_its_own) = ("it is not a file", "only the plugins in its own folder");
+    for (name, phrase) in [(&*stored, no_file), ("plugins/.wasm", no_file), ("walk", not_its_own)] {
         desk.write(&format!("run/{name}/plugin.c"), &code);
         desk.write("run/config.toml", config.replace(&stored, name));
         for command in ["resume run --steps 256", "eval run --allow-programs"] {

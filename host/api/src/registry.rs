@@ -167,7 +167,8 @@ impl Registry {
         }
         let path = self.pins.get(&source).unwrap_or(&path);
         // Every plugin that a run folder or a leader names ends in `.wasm`, so none of those is ever built.
-        let is_component = path.extension().is_some_and(|end| end.eq_ignore_ascii_case("wasm"));
+        // `Path::extension` would find none in `plugins/.wasm`.
+        let is_component = path.to_string_lossy().to_ascii_lowercase().ends_with(".wasm");
         if builtin.is_none() && !is_component && !name.is_empty() && path.is_dir() {
             let as_path = if is_path(name) { name.into() } else { format!("{name}/") };
             let plugin = authoring::load(&self.tools(), sandbox, path, &as_path)?;

@@ -196,7 +196,14 @@ impl Trainer {
         }
 
         let Some(episodes) = arrays.get::<u64>("env.episode") else { return Ok(true) };
-        let whole = self.actors.restore(arrays, &self.progress.moment())?;
+        // A state fits only the build that saved it. In Python it even holds what the earlier source's `__init__` made.
+        let builds = earlier.settings.get("env.plugin").zip(self.progress.settings.get("env.plugin"));
+        let without_states = builds.filter(|(before, now)| before != now).map(|_| {
+            let mut rest = arrays.clone();
+            rest.remove("env.state");
+            rest
+        });
+        let whole = self.actors.restore(without_states.as_ref().unwrap_or(arrays), &self.progress.moment())?;
         if !whole {
             self.learners.cut_replays();
         }

@@ -6,7 +6,8 @@ The host runs this file alone, in the user's own Python. It never runs the plugi
 - `check-installed DIR`, which also imports the installed packages that have native code, to see whether they need it;
 - `locate NAME`, which prints the file or the folders of an installed module.
 
-Any further arguments are folders to look for packages in.
+Any further arguments are folders to look for packages in. One may be within a stranger's plugin, so only `check-installed`,
+which is part of a build, puts them on `sys.path`. Python imports some of its own modules late, and would take theirs.
 """
 
 import ast
@@ -26,6 +27,9 @@ NATIVE_PACKAGES = {"Box2D", "cv2", "jax", "mujoco", "numba", "numpy", "pandas", 
 NEWER_SYNTAX = re.compile(r"""\btype\s+\w|\b(def|class)\s+\w+\s*\[|\bexcept\b|(?i:\br?[ft]r?["'])""")
 """What a line may have that the component's Python knows, and an older one does not."""
 
+package_folders: list[str] = []
+"""The folders that are searched for packages before those of `sys.path`."""
+
 
 def native_message(module: str) -> str:
     """Says that a module cannot be used, and what to do instead."""
@@ -38,7 +42,9 @@ def native_message(module: str) -> str:
 
 def locate(name: str) -> list[str]:
     """The file of a top-level module, or the folders of a package."""
-    spec = None if name in sys.stdlib_module_names else importlib.util.find_spec(name)
+    if name in sys.stdlib_module_names:
+        return []
+    spec = importlib.machinery.PathFinder.find_spec(name, package_folders + sys.path) or importlib.util.find_spec(name)
     return list(spec.submodule_search_locations or [spec.origin or ""]) if spec else []
 
 
@@ -106,7 +112,7 @@ def faults(folder: Path, file: Path, may_import: bool, seen: set[Path]) -> Itera
 def main(command: str, subject: str, *paths: str) -> None:
     """Runs a command. What the imported packages print is kept out of the answer."""
     answer, sys.stdout = sys.stdout.buffer, sys.stderr
-    sys.path[:0] = paths
+    (sys.path if command == "check-installed" else package_folders)[:0] = paths
     if command == "locate":
         answer.write(b"\n".join(map(os.fsencode, locate(subject))))
     else:

@@ -6,6 +6,7 @@ import os
 import re
 import sys
 import traceback
+from pathlib import Path
 
 from componentize_py_types import Err
 
@@ -78,6 +79,23 @@ def native_raiser(error: BaseException) -> str:
     return package if package and glob.glob(f"{glob.escape(folder)}/**/*.so", recursive=True) else ""
 
 
+def file_advice(error: BaseException) -> str:
+    """What to add to a message, if the name or the encoding of one of the author's files may be the cause."""
+    folder = Path(Source.folder)
+    if isinstance(error, SyntaxError) and not error.filename:
+        wide = next((file for file in folder.rglob("*.py") if b"\0" in file.read_bytes()), None)
+        return f"; {wide.relative_to(folder)} seems to be UTF-16, so save it as UTF-8" if wide else ""
+    if isinstance(error, ImportError):
+        module = (error.name or "").partition(".")[0]
+    else:
+        owner = error.obj if isinstance(error, AttributeError) else None
+        module = owner.__name__ if isinstance(owner, type(sys)) else ""
+    hidden = next((name for name in (f"{module}.py", f"{module}/__init__.py") if (folder / name).is_file()), None)
+    if hidden and module in sys.stdlib_module_names:
+        return f"; your {hidden} has the name of a module of the standard library, which wins over it, so rename it"
+    return ""
+
+
 def message_of(error: BaseException) -> str:
     """What has gone wrong, with advice for the faults that only a component has."""
     if isinstance(error, Err):
@@ -89,6 +107,8 @@ def message_of(error: BaseException) -> str:
     if package := native_raiser(error):
         return native_message(package)
     message = f"{type(error).__name__}: {error.msg if isinstance(error, SyntaxError) else error}"
+    if advice := file_advice(error):
+        return message + advice
     if isinstance(error, ModuleNotFoundError):
         if Source.is_built:
             return f"{message}; only what plugin.py imports at its top is built in"

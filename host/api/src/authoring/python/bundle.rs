@@ -24,7 +24,7 @@ const PACKAGES: &str = ".packages";
 /// Loads the Python plugin in `dir`, which messages call `source`, with the installed packages that its import needs.
 pub(in crate::authoring) fn load(tools: &Tools, sandbox: &Sandbox, dir: &Path, source: &str) -> Result<Arc<Plugin>> {
     let (scout, mut files) = (Scout::new(tools, dir), Files([(NAME.into(), name_of(dir).into())].into()));
-    add(&mut files, own_files(dir)?).map_err(|error| error.during(format!("plugin `{source}`")))?;
+    add(&mut files, confined(list(dir)?, dir, dir)?).map_err(|error| error.during(format!("plugin `{source}`")))?;
     let check = || scout.check("check").map_err(|error| error.during(format!("plugin `{source}`")));
     let (runner, mut tried) = (runner::component(tools, check)?, HashSet::new());
     loop {
@@ -37,17 +37,20 @@ pub(in crate::authoring) fn load(tools: &Tools, sandbox: &Sandbox, dir: &Path, s
         else {
             return Err(error);
         };
-        let added = package_files(module, &paths).and_then(|listed| add(&mut files, listed));
+        let added = package_files(module, &paths, &scout, dir).and_then(|listed| add(&mut files, listed));
         added.map_err(|error| error.during(format!("plugin `{source}` imports `{module}`")))?;
     }
 }
 
-/// The files of the plugin's folder. The folder may be a stranger's, so a link that leads out of it brings in only Python.
-fn own_files(dir: &Path) -> Result<Vec<SourceFile>> {
-    let (whole, mut listed) = (dir.canonicalize().map_err(cannot_read(dir))?, list(dir)?);
-    let is_foreign = |file: &mut SourceFile| !file.path.starts_with(&whole) && !has_ending(&file.path, "py");
+/// Takes the files that have been listed in `folder`, within the plugin's folder `dir`. That may be a stranger's, so a
+/// link that leads out of it brings in only Python, and the names of native extensions.
+fn confined(mut listed: Vec<SourceFile>, folder: &Path, dir: &Path) -> Result<Vec<SourceFile>> {
+    let whole = dir.canonicalize().map_err(cannot_read(dir))?;
+    let is_foreign = |file: &mut SourceFile| {
+        !file.path.starts_with(&whole) && !has_ending(&file.path, "py") && !has_ending(&file.name, "so")
+    };
     if let Some(file) = Vec::from_iter(listed.extract_if(.., is_foreign)).first() {
-        let name = dir.join(&file.name);
+        let name = folder.join(&file.name);
         tracing::warn!(
             "the plugin will not see {}, which a link leads to; grant data with `[folders]`",
             name.display()
@@ -56,17 +59,24 @@ fn own_files(dir: &Path) -> Result<Vec<SourceFile>> {
     Ok(listed)
 }
 
-/// The files of an installed module or package, each with its name among the plugin's files.
-fn package_files(module: &str, paths: &[PathBuf]) -> Result<Vec<SourceFile>> {
+/// The files of an installed module or package, each with its name among the files of the plugin in `dir`.
+fn package_files(module: &str, paths: &[PathBuf], scout: &Scout, dir: &Path) -> Result<Vec<SourceFile>> {
     let mut all = Vec::new();
     for path in paths {
-        if path.is_dir() {
-            let home = Path::new(PACKAGES).join(module);
-            all.extend(list(path)?.into_iter().map(|file| SourceFile { name: home.join(&file.name), ..file }));
+        let (folder, home, mut listed) = if path.is_dir() {
+            (path.as_path(), Path::new(PACKAGES).join(module), list(path)?)
         } else {
-            let name = Path::new(PACKAGES).join(path.file_name().unwrap_or_default());
-            all.push(SourceFile { name, path: path.clone(), size: path.metadata().map_err(cannot_read(path))?.len() });
+            let file = SourceFile {
+                name: path.file_name().unwrap_or_default().into(),
+                path: path.canonicalize().map_err(cannot_read(path))?,
+                size: path.metadata().map_err(cannot_read(path))?.len(),
+            };
+            (path.parent().unwrap_or(path), PathBuf::from(PACKAGES), vec![file])
+        };
+        if scout.own_packages.iter().any(|own| path.starts_with(own)) {
+            listed = confined(listed, folder, dir)?;
         }
+        all.extend(listed.into_iter().map(|file| SourceFile { name: home.join(&file.name), ..file }));
     }
     Ok(all)
 }
