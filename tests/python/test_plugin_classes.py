@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from collections import namedtuple
 from dataclasses import dataclass
 from pathlib import Path
 from random import Random
@@ -66,6 +67,38 @@ def test_a_class_is_copied_with_the_present_values_of_what_it_uses(desk: Desk, m
     assert Path(agent.path).name == "one-step-eager"
 
 
+Coin = namedtuple("Coin", "kind count", defaults=[2])
+PURSE = [Coin("gold"), Coin("tin", 3)]
+WORTH = {
+    "gold": lambda count: 10 * count,
+    "tin": lambda count: max([count], key=lambda x: -x) * BONUS,
+    "lead": lambda _: 1,
+}
+
+
+def test_named_tuples_and_tables_of_lambdas_are_copied(desk: Desk) -> None:
+    class Counted(OneStep):
+        def step(self, action: int) -> Step:
+            coins = [*PURSE, Coin("lead")]
+            return Step([0], sum(WORTH[coin.kind](coin.count) for coin in coins), True)  # type: ignore[no-untyped-call]
+
+    assert sandlot.train(env=Counted, steps=64, device="cpu", settings=SMALL).evaluate(episodes=1).mean_return == 22.5
+
+
+def test_a_class_becomes_a_gymnasium_environment(desk: Desk) -> None:
+    Path("prizes.py").write_text("def prize():\n    return 2.5")
+    play = "with sandlot.make(Pay) as env:\n    env.reset()\n    print(env.step(0)[1])"
+    assert desk.run(f"from prizes import prize\n{play}", PAY) == "2.5\n"
+
+
+def test_a_class_in_the_place_of_a_function_is_told_where_it_belongs(desk: Desk) -> None:
+    with pytest.raises(sandlot.InputError, match="and not a scripted policy"):
+        sandlot.evaluate(sandlot.ScriptedPolicy, "cartpole")
+    Path("pay.py").write_text(PAY)
+    with pytest.raises(sandlot.InputError, match="is written with the plugin SDK"):
+        sandlot.train(env="pay.py:Pay")
+
+
 def test_a_class_of_a_script_outlives_the_script_and_its_modules(desk: Desk) -> None:
     Path("prizes.py").write_text("def prize():\n    return 2.5")
     desk.run(f"import numpy\nfrom prizes import prize\nPASSWORD = 'swordfish'\n{TRAIN}", PAY)
@@ -104,6 +137,13 @@ def test_what_cannot_be_copied_faithfully_is_refused(desk: Desk, monkeypatch: py
 
     with pytest.raises(sandlot.InputError, match="`TABLE` holds a value of `numpy`"):
         sandlot.train(env=Tabled)
+
+    class Reader(OneStep):
+        def reset(self, rng: Random) -> list[float]:
+            return [len(Path(__file__).with_name("levels.txt").read_text())]
+
+    with pytest.raises(sandlot.InputError, match="`Reader` uses `__file__`"):
+        sandlot.train(env=Reader)
     with pytest.raises(sandlot.InputError, match="pass the class `OneStep` itself"):
         sandlot.train(env=OneStep())  # type: ignore[arg-type]
     monkeypatch.setitem(globals(), "BONUS", 0.25)

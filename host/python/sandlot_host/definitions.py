@@ -34,6 +34,13 @@ class Definition:
         """Whether some code starts within the statement."""
         return self.first_line <= code.co_firstlineno <= (self.node.end_lineno or 0)
 
+    def has_body(self, code: CodeType) -> bool:
+        """Whether the columns of some code lie in a lambda's body. Before Python 3.11, code has no columns."""
+        body: Any = self.node.body
+        start, end = (body.lineno, body.col_offset), (body.end_lineno, body.end_col_offset)
+        positions: Any = getattr(code, "co_positions", tuple)()
+        return any(start <= (line, column) < end for line, _, column, end_column in positions if end_column)
+
     def source(self, name: str) -> str:
         """The statement, under a comment from which a plugin's traceback takes its file and line."""
         node, first = self.node, self.first_line
@@ -89,7 +96,9 @@ def find(value: Any) -> Definition:
     for function in functions_of(value):
         code, lines = function.__code__, lines_of(function)
         around = [own for own in statements(code.co_filename, lines) if is_named(own) and own.spans(code)]
-        if around and not (name == "<lambda>" and len(around) > 1):
+        if name == "<lambda>" and len(around) > 1:
+            around = [own for own in around if own.has_body(code)]
+        if around:
             for own in functions_of(value):
                 check_current(own, around[-1])
             return around[-1]

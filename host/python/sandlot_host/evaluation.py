@@ -6,6 +6,8 @@ from contextlib import suppress
 from dataclasses import dataclass, field, fields
 from typing import Any
 
+from sandlot.scripted import ScriptedPolicy
+
 from .arguments import Count, explains_calls
 from .environments import Environment, assignments, env_settings
 from .errors import InputError
@@ -103,6 +105,11 @@ def check_function(function: object) -> None:
     if isinstance(getattr(function, "__self__", function), Agent):
         advice = "call `agent.evaluate(episodes, seed=seed)`, which plays the same episodes"
         raise InputError("`sandlot.evaluate` scores a function of yours, and not an agent", help=advice)
+    if isinstance(function, ScriptedPolicy) or (isinstance(function, type) and issubclass(function, ScriptedPolicy)):
+        advice = (
+            "pass a function of the observation, or score the plugin with `sandlot eval --env ENV --policy FOLDER/`"
+        )
+        raise InputError("`sandlot.evaluate` scores a function of yours, and not a scripted policy", help=advice)
     if not callable(function) or (hasattr(function, "reset") and isinstance(function, type)):
         advice = "the function comes first, as in `sandlot.evaluate(lambda observation: 0, env)`"
         raise InputError(f"`function` must be callable with an observation, but is {describe(function)}", help=advice)

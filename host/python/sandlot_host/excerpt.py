@@ -44,6 +44,12 @@ def is_literal(value: object) -> bool:
     return type(value) in (type(None), bool, int, str, bytes) or (type(value) is float and value - value == 0)
 
 
+def is_made_tuple(value: Any) -> bool:
+    """Whether a value is a class that a call of `collections.namedtuple` has made, which has no statement of its own."""
+    own = vars(value) if isinstance(value, type) else {}
+    return "_fields" in own and "_make" in own and not getattr(value, "__annotations__", None)
+
+
 def free_names(table: symtable.SymbolTable, is_eager: bool = True) -> Iterator[tuple[str, bool, bool]]:
     """Each name that some code takes from outside: whether it does so as it is defined, and whether it surely does."""
     for symbol in table.get_symbols():
@@ -96,6 +102,8 @@ class Excerpt:
         elif self.is_own(value) and value.__name__ not in (name, "<lambda>"):
             self.require(value.__name__, value)
             entry.text, entry.needs = f"{name} = {value.__name__}", [value.__name__]
+        elif self.is_own(value) and is_made_tuple(value):
+            self.copy_named_tuple(name, entry)
         elif self.is_own(value):
             self.copy_definition(name, entry)
         elif not self.import_member(name, value):
@@ -115,6 +123,13 @@ class Excerpt:
                 return True
         return False
 
+    def copy_named_tuple(self, name: str, entry: Entry) -> None:
+        defaults = f"_{name}_defaults"
+        self.require(defaults, tuple(entry.value._field_defaults.values()))
+        self.imports["from collections import namedtuple as _namedtuple"] = None
+        entry.text = f"{name} = _namedtuple({name!r}, {entry.value._fields!r}, rename=True, defaults={defaults})"
+        entry.needs = [defaults]
+
     def copy_definition(self, name: str, entry: Entry) -> None:
         definition = definitions.find(entry.value)
         entry.text, visible = definition.source(name), definitions.visible_names(entry.value, definition)
@@ -123,6 +138,8 @@ class Excerpt:
             (node.id, True, True) for node in nodes if isinstance(node, ast.Name) and node.id in DATACLASS_MARKERS
         ]
         for used, is_eager, is_sure in [*free_names(symtable.symtable(HEADING + entry.text, name, "exec")), *markers]:
+            if used == "__file__":
+                raise NotCopyable(f"`{name}` uses `__file__`, but the files beside {definition.file} are not copied")
             if used in visible and used not in (name, "__name__") and (is_sure or is_literal(visible[used])):
                 self.require(used, visible[used])
                 entry.needs += [used] * is_eager
@@ -140,9 +157,13 @@ class Excerpt:
                 )
             if not self.is_own(part):
                 return None
-            self.require(part.__name__, part)
-            entry.needs.append(part.__name__)
-            return str(part.__name__)
+            own_name: str = part.__name__
+            if own_name == "<lambda>":
+                names = (known for known, own in self.entries.items() if own.value is part)
+                own_name = next(names, f"_lambda_{len(self.entries)}")
+            self.require(own_name, part)
+            entry.needs.append(own_name)
+            return own_name
 
         data = io.BytesIO()
         try:

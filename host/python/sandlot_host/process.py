@@ -64,6 +64,11 @@ def added_paths() -> list[str]:
     return [path for path in dict.fromkeys(paths) if path not in standard and os.pathsep not in path]
 
 
+def child_variables() -> dict[str, str]:
+    """The environment variables of a `sandlot` command, which name this interpreter and what it can import."""
+    return {**os.environ, "SANDLOT_PYTHON": sys.executable, "SANDLOT_PYTHON_PATH": os.pathsep.join(added_paths())}
+
+
 def relay(messages: IO[bytes], last: deque[str]) -> None:
     """Copies a child's stderr to `sys.stderr`, which is what a notebook shows, and keeps the last lines."""
     with messages:
@@ -98,12 +103,7 @@ class Process:
     """
 
     def __init__(self, args: Sequence[str]) -> None:
-        variables = {
-            **os.environ,
-            "SANDLOT_PYTHON": sys.executable,
-            "SANDLOT_PYTHON_PATH": os.pathsep.join(added_paths()),
-        }
-        pipe, command = subprocess.PIPE, [binary(), *args]
+        pipe, command, variables = subprocess.PIPE, [binary(), *args], child_variables()
         try:
             child = subprocess.Popen(
                 command, stdin=pipe, stdout=pipe, stderr=pipe, env=variables, start_new_session=True

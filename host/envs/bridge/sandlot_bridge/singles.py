@@ -27,6 +27,11 @@ class Singles(Batch):
     def __init__(self, instances: Instances, envs: list[Any]) -> None:
         super().__init__(instances, len(envs))
         self.envs, self.asks, first = envs, [mask_method(env) for env in envs], envs[0]
+        if any(base.__module__ == "sandlot.options" for base in type(first).__mro__):
+            raise Refusal(
+                f"`{self.options.id}` is written with the plugin SDK, so it runs in the sandbox: put it into `plugin.py`"
+                " in a folder of its own and name that folder, or pass the class itself to `sandlot.train`"
+            )
         for name in ("reset", "step", "observation_space", "action_space"):
             if getattr(first, name, None) is None:
                 raise Refusal(f"`{self.options.id}` gave {brief(first)}, which has no `{name}` as an environment must")

@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING or importlib.util.find_spec("sandlot_host"):
     from sandlot_host.errors import SandlotError as Base
-    from sandlot_host.process import binary
+    from sandlot_host.plugins import as_path as as_path  # noqa: PLC0414
+    from sandlot_host.process import binary, child_variables
 else:
     # This package is also installed by itself, without the rest of Sandlot's wheel.
     class Base(Exception):
@@ -18,6 +19,8 @@ else:
 
     def binary() -> str:
         return os.environ.get("SANDLOT", "sandlot")
+
+    as_path, child_variables = os.fspath, os.environ.copy
 
 
 Columns = dict[str, bytes]
@@ -33,7 +36,9 @@ class Client:
     def __init__(self, env: str, slots: int, options: Mapping[str, object], settings: Sequence[str]) -> None:
         try:
             command = [binary(), "serve", *(f"--set={own}" for own in settings), "--", env]
-            self.process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+            self.process = subprocess.Popen(
+                command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=child_variables()
+            )
         except (FileNotFoundError, Base):
             name = os.environ.get("SANDLOT", "sandlot")
             raise SandlotError(f"there is no `{name}`: put it on PATH, or name it in SANDLOT") from None

@@ -4,26 +4,26 @@ import importlib.util
 import os
 from typing import TYPE_CHECKING, Any
 
-from .client import SandlotError
+from .client import SandlotError, as_path
 from .envs import Env, VectorEnv
 
 if TYPE_CHECKING:
     from .zoo import AECEnv, ParallelEnv
 
-Name = str | os.PathLike[str]
+Name = str | os.PathLike[str] | type
 
 
 def make(env: Name, **options: Any) -> Env:
-    """A plugin as a Gymnasium `Env`. `env` is a built-in's name or a .wasm file.
+    """A plugin as a Gymnasium `Env`. `env` is a built-in's name, a source folder, a .wasm file or a plugin's class.
 
     The keywords are the environment's options, apart from `render_mode`, and `settings`, a list as `--set` takes them.
     """
-    return Env(os.fspath(env), **options)
+    return Env(as_path(env), **options)
 
 
 def make_vec(env: Name, num_envs: int = 1, **options: Any) -> VectorEnv:
     """A plugin as a Gymnasium `VectorEnv`, in one process. The other arguments are those of `make`."""
-    return VectorEnv(os.fspath(env), num_envs, **options)
+    return VectorEnv(as_path(env), num_envs, **options)
 
 
 def make_aec(env: Name, **options: Any) -> "AECEnv":
@@ -31,7 +31,7 @@ def make_aec(env: Name, **options: Any) -> "AECEnv":
     require_pettingzoo()
     from .zoo import AECEnv
 
-    return AECEnv(os.fspath(env), **options)
+    return AECEnv(as_path(env), **options)
 
 
 def make_parallel(env: Name, **options: Any) -> "ParallelEnv":
@@ -39,7 +39,7 @@ def make_parallel(env: Name, **options: Any) -> "ParallelEnv":
     require_pettingzoo()
     from .zoo import ParallelEnv
 
-    game = ParallelEnv(os.fspath(env), **options)
+    game = ParallelEnv(as_path(env), **options)
     try:
         # An unseeded episode, so that a game of turns is refused now.
         game.reset()
