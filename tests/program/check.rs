@@ -96,7 +96,7 @@ fn a_stages_mistakes_are_named() {
 #[test]
 fn an_environments_mistakes_are_named() {
     for (fault, phrase) in [
-        ("bounds", "entry 1 of the observation `seen` is 100, outside its space's -99..99"),
+        ("bounds", "entry 1 of the observation `seen` is 100, outside its space's -99..98"),
         ("short", "the observation `seen` has 1 values, where its space has 4"),
         ("info", "returned an `info` where `truncated` belongs"),
         ("metric", "the metric `leters` is not among"),
