@@ -26,12 +26,8 @@ impl<'a> Picks<'a> {
     unsafe fn new(frame: &Frame<'a>, lookup: Lookup, indices: BufferId) -> Self {
         let lead = frame.lead(indices);
         // SAFETY: nothing writes an operand while its step runs.
-        Self {
-            lookup,
-            indices: unsafe { frame.read(indices) },
-            stride: frame.stride(lead),
-            rows: frame.size.rows(lead),
-        }
+        let indices = unsafe { frame.read(indices) };
+        Self { lookup, indices, stride: frame.stride(lead), rows: frame.size.rows(lead) }
     }
 
     /// Calls `visit` for each index in order, with its row, the first feature of its values, and the first feature of

@@ -88,7 +88,6 @@ impl WithSimd for EachRow<'_> {
 impl EachRow<'_> {
     /// Covers each matrix with tiles of `M` × `N` entries. A tile that passes the edge repeats the last row or column.
     #[inline(always)]
-    #[expect(clippy::needless_range_loop, reason = "counted loops are sure to be unrolled into registers")]
     fn tiles<S: Simd, const M: usize, const N: usize>(&self, simd: S) {
         let &Self { factors: factors @ Factors { groups, m, k, n, .. }, a, b, out, rows, stride } = self;
         let [[a_down, a_across], [b_down, b_across]] = factors.strides().map(|pair| pair.map(|apart| apart * stride));
@@ -155,7 +154,6 @@ impl WithSimd for Unbatched<'_> {
 impl Unbatched<'_> {
     /// Packs the right operand in panels that are `N` vectors wide, and multiplies each by `M` lines at a time.
     #[inline(always)]
-    #[expect(clippy::needless_range_loop, reason = "counted loops are sure to be unrolled into registers")]
     fn panels<S: Simd, const M: usize, const N: usize>(&mut self, simd: S) {
         let (Factors { m, k, n, .. }, width) = (self.factors, N * S::F32_LANES);
         let [[a_down, a_across], [b_down, b_across]] = self.factors.strides();

@@ -193,7 +193,8 @@ fn random_program(seed: u64, pools: bool) -> Result<Rig> {
     let (mut values, zero) = (vec![grower.input(true, &dims)?], grower.rig.graph.scalar(0.0)?);
     for turn in 0..4 {
         let x = values[values.len() - 1];
-        let grown = if turn == 1 && seed.is_multiple_of(2) { Some(grower.repeat(x, 0)?) } else { grower.grow(x, zero, 0).ok() };
+        let grown =
+            if turn == 1 && seed.is_multiple_of(2) { Some(grower.repeat(x, 0)?) } else { grower.grow(x, zero, 0).ok() };
         values.extend(grown.filter(|&y| grower.rig.graph.shape(y).unwrap().width() < 300));
     }
     let Grower { mut rig, inputs, .. } = grower;
