@@ -78,7 +78,11 @@ fn an_algorithm_in_python_plans_its_way_home() {
     let (walk, algorithm) = (template("python"), written("lookahead", "tests/plugins/lookahead.py"));
     let desk = Desk::new();
     desk.json(&format!("train --env {walk} --algorithm {algorithm} --device cpu --steps 1k --out run"));
-    assert!(desk.rows("run", "train").iter().all(|row| row["state_error"] == 0.0 && row["turns"] == 1.0));
+    assert!(
+        desk.rows("run", "train")
+            .iter()
+            .all(|row| row["state_error"] == 0.0 && row["turns"] == 1.0 && row["lag"] == 0.0)
+    );
     // The shortest way takes from 1 to 10 steps.
     assert!((number(&desk.json("eval run --episodes 500")["mean_return"]) + 5.5).abs() < 0.5);
 }
