@@ -56,6 +56,11 @@ impl World {
         })
     }
 
+    /// Whether it is a tensor environment without wrappers, whose steps run no plugin's code.
+    pub fn is_tensor_alone(&self) -> bool {
+        self.choice.plugin.is_tensor_environment() && self.wrappers.is_empty()
+    }
+
     /// The environment's plugin, and then each wrapper's.
     pub fn choices(&self) -> impl Iterator<Item = &Choice> {
         [&self.choice].into_iter().chain(self.wrappers.iter().map(|(choice, _)| choice))

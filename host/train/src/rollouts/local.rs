@@ -19,6 +19,10 @@ use crate::job::Job;
 use crate::phases::Phase;
 use crate::weights::Weights;
 
+/// A tensor environment's step and a network take about as long for this many rows as for one, so they are not divided
+/// among threads.
+const FEW_ROWS: usize = 4;
+
 /// One thread's actors. On a GPU there are two, so that one's environments step while the other's actions are chosen.
 struct Share {
     actors: Vec<Actor>,
@@ -65,6 +69,9 @@ impl LocalActors {
             Some(servers) if rounds.is_some() => (part.start..part.start + servers.min(part.len()), servers),
             Some(servers) => {
                 (part.clone(), servers.max(part.len().div_ceil(world.spec.max_slots.unwrap_or(usize::MAX))))
+            }
+            None if world.is_tensor_alone() && job.settings.pipeline.is_none() => {
+                (part.clone(), threads.min(part.len().div_ceil(FEW_ROWS)))
             }
             None => (part, threads),
         };
