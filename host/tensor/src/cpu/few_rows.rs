@@ -34,7 +34,7 @@ impl FewRows<'_> {
 impl WithSimd for FewRows<'_> {
     type Output = ();
 
-    /// Takes two rows at once where one would leave the multipliers waiting.
+    /// Takes several rows at once where one would leave the multipliers waiting.
     #[inline(always)]
     fn with_simd<S: Simd>(mut self, simd: S) {
         let mut row = 0;
@@ -42,7 +42,8 @@ impl WithSimd for FewRows<'_> {
             row += match self.rows - row {
                 _ if S::F32_LANES * 8 <= GROUP => self.run::<S, 1, 8>(simd, row),
                 1 => self.run::<S, 1, 4>(simd, row),
-                _ => self.run::<S, 2, 4>(simd, row),
+                2 | 3 => self.run::<S, 2, 4>(simd, row),
+                _ => self.run::<S, 4, 4>(simd, row),
             };
         }
     }
@@ -54,15 +55,23 @@ impl FewRows<'_> {
     fn run<S: Simd, const R: usize, const N: usize>(&mut self, simd: S, row: usize) -> usize {
         let &mut Self { x, weight, bias, epilogue, ref mut y, outputs, stride, .. } = self;
         let floor = if epilogue == Epilogue::Apply(Unary::Relu) { 0.0 } else { f32::NEG_INFINITY };
-        for first in (0..outputs).step_by(N * S::F32_LANES) {
+        // With a check at each access, the loops below take twice as long.
+        let (inputs, group) = (x.len() / stride, N * S::F32_LANES);
+        assert!(row + R <= stride && outputs.is_multiple_of(group));
+        assert!(weight.len() >= inputs * outputs && y.len() >= outputs * stride);
+        for first in (0..outputs).step_by(group) {
             let vectors = |values: &[f32]| {
                 *S::as_simd_f32s(&values[first..]).0.first_chunk::<N>().expect("outputs come in groups")
             };
             let mut sums = [bias.map_or([simd.splat_f32s(0.0); N], vectors); R];
-            for (x, weights) in x.chunks(stride).zip(weight.chunks(outputs)) {
-                let weights = vectors(weights);
+            for input in 0..inputs {
+                // SAFETY: by the assertions, the group lies within the input's weights, and the rows within its stride.
+                let (weights, factors) = unsafe {
+                    let weights = weight.as_ptr().add(input * outputs + first).cast::<[S::f32s; N]>();
+                    (weights.read_unaligned(), x.get_unchecked(input * stride + row..).get_unchecked(..R))
+                };
                 for r in 0..R {
-                    let factor = simd.splat_f32s(x[row + r]);
+                    let factor = simd.splat_f32s(factors[r]);
                     for i in 0..N {
                         sums[r][i] = simd.mul_add_e_f32s(factor, weights[i], sums[r][i]);
                     }
@@ -79,10 +88,12 @@ impl FewRows<'_> {
             for sum in &mut *found {
                 *sum = pick(floor > *sum, floor, *sum);
             }
-            for (output, y) in (0..N * S::F32_LANES).zip(y[first * stride + row..].chunks_mut(stride)) {
-                for r in 0..R {
-                    y[r] = found[r * N * S::F32_LANES + output];
-                }
+            for output in 0..group {
+                // Keeps the compiler from vectorising this loop, which it does with scatters.
+                std::hint::black_box(());
+                let values: [f32; R] = std::array::from_fn(|r| found[r * group + output]);
+                // SAFETY: by the assertions, `y` has a stride for each output, and the rows lie within it.
+                unsafe { y.as_mut_ptr().add((first + output) * stride + row).cast::<[f32; R]>().write(values) };
             }
         }
         R
