@@ -35,9 +35,11 @@ impl Snapshot {
 /// Makes a learner's snapshots, and copies only the parts that have changed since the last one.
 #[derive(Default)]
 pub(crate) struct Snapshots {
-    /// The range of each part, in order, and its values once a snapshot has copied them.
-    parts: Vec<(Range<usize>, OnceLock<Arc<[f32]>>)>,
+    parts: Vec<Part>,
 }
+
+/// A range of the learner's state, and its values once a snapshot has copied them.
+type Part = (Range<usize>, OnceLock<Arc<[f32]>>);
 
 impl Snapshots {
     /// For snapshots of these ranges of the state. They are cut wherever one of the `changing` ranges starts or ends.
@@ -68,9 +70,7 @@ impl Snapshots {
     }
 
     pub fn take(&self, state: &[f32]) -> Snapshot {
-        let part = |(range, values): &(Range<usize>, OnceLock<Arc<[f32]>>)| {
-            (range.start, values.get_or_init(|| state[range.clone()].into()).clone())
-        };
+        let part = |(range, values): &Part| (range.start, values.get_or_init(|| state[range.clone()].into()).clone());
         Snapshot { parts: self.parts.iter().map(part).collect() }
     }
 }
