@@ -79,7 +79,7 @@ fn a_wasm_export_plays_as_its_run_does() {
 
 #[test]
 fn both_exports_give_the_same_actions_under_onnxruntime_and_node() {
-    for (env, settings) in &AGENTS[..4] {
+    for (env, settings) in &AGENTS[..5] {
         let desk = trained(env, settings);
         ["onnx", "wasm"].into_iter().for_each(|format| drop(desk.json(&format!("export run --out agent.{format}"))));
         desk.write("trace.jsonl", desk.run(&format!("trace {env} --steps 250")).ends(0, &[]).stdout);
