@@ -6,8 +6,10 @@
 #include <deque>
 #include <map>
 #include <optional>
+#include <queue>
 #include <sandlot.hpp>
 #include <set>
+#include <valarray>
 
 using namespace sandlot;
 
@@ -23,14 +25,23 @@ struct Diary {
     std::map<std::string, std::set<int>> index;
     std::optional<std::tuple<int, std::string>> last;
     std::unique_ptr<Diary> earlier;
+    std::priority_queue<int> due;
+    std::valarray<int> totals = {1, 2};
+    // These items have no default constructor.
+    std::vector<Rng> streams;
+    std::map<int, Rng> stream_of;
 
-    void serialize(Archive &archive) { archive(flags, entries, index, last, earlier); }
+    void serialize(Archive &archive) { archive(flags, entries, index, last, earlier, due, totals, streams, stream_of); }
 
     void add(int step) {
         flags.push_back(step % 2);
         entries.emplace_back(step, std::string(20 + step, 'x'));
         index[step % 2 ? "odd" : "even"].insert(step);
         last = {step, "last"};
+        due.push(step % 3);
+        totals += step;
+        streams.emplace_back(step);
+        stream_of.emplace(step, Rng(step + 1));
         auto copy = std::make_unique<Diary>();
         copy->earlier = std::move(earlier);
         earlier = std::move(copy);
@@ -41,6 +52,9 @@ struct Diary {
         for (bool flag : flags) sum += flag;
         for (auto &[step, text] : entries) sum += step + text.size();
         for (auto &[name, steps] : index) sum += name.size() * *steps.rbegin() + steps.size();
+        sum += (due.empty() ? 0 : due.top()) + totals.sum();
+        for (Rng stream : streams) sum += stream.below(10);
+        for (auto [step, stream] : stream_of) sum += step + stream.below(10);
         return sum + (earlier ? 1 + earlier->checksum() : 0);
     }
 };

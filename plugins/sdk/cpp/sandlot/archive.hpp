@@ -4,6 +4,8 @@
 
 #include <sandlot.h>
 
+#include <array>
+#include <bit>
 #include <iterator>
 #include <memory>
 #include <tuple>
@@ -20,7 +22,8 @@ namespace sandlot {
 // makes and no step changes, such as a level, may be left out.
 //
 // A field may be a type with a `serialize` of its own, or a trivially copyable type with no pointers. It may also be an
-// array, a string, a vector, a deque, a list, a map, a set, a pair, a tuple, an optional or a `unique_ptr` of fields.
+// array, a string, a vector, a deque, a list, a queue, a stack, a map, a set, a pair, a tuple, an optional or a
+// `unique_ptr` of fields. Loading makes a container's items, so one that is not trivially copyable needs a default constructor.
 class Archive {
 public:
     Archive(sandlot_buffer &buffer, bool loading) : buffer(buffer), loading(loading) {}
@@ -36,6 +39,8 @@ private:
             field.serialize(*this);
         } else if constexpr (requires { typename T::key_type; }) {
             pass_keyed(field);
+        } else if constexpr (requires { typename T::container_type; field.pop(); }) {
+            pass_adapted(field);
         } else if constexpr (requires { field.resize(0); }) {
             pass_sequence(field);
         } else if constexpr (requires { std::begin(field); }) {
@@ -61,8 +66,33 @@ private:
         return value;
     }
 
+    // An object for loading to overwrite.
+    template <class T> static T blank() {
+        if constexpr (std::is_default_constructible_v<T>) {
+            return T();
+        } else if constexpr (std::is_trivially_copyable_v<T>) {
+            return std::bit_cast<T>(std::array<char, sizeof(T)>{});
+        } else {
+            static_assert(std::is_default_constructible_v<T>, "loading must make this type in its container: give it a default constructor");
+        }
+    }
+
+    // A queue or a stack keeps its items in the protected member `c`.
+    template <class T> void pass_adapted(T &adaptor) {
+        struct Opened : T {
+            using T::c;
+        };
+        pass(adaptor.*&Opened::c);
+    }
+
     template <class T> void pass_sequence(T &sequence) {
-        sequence.resize(agree(sequence.size()));
+        size_t size = agree(sequence.size());
+        if constexpr (std::is_default_constructible_v<typename T::value_type>) {
+            if (loading) sequence.resize(size);
+        } else {
+            while (sequence.size() > size) sequence.pop_back();
+            while (sequence.size() < size) sequence.push_back(blank<typename T::value_type>());
+        }
         for (auto &&item : sequence) {
             if constexpr (std::is_same_v<typename T::value_type, bool>) {
                 item = agree<bool>(item);
@@ -79,11 +109,11 @@ private:
         if (loading) container.clear();
         for (auto entry = container.begin(); size > 0; size--, ++entry) {
             if constexpr (is_map) {
-                if (loading) entry = container.emplace_hint(container.end(), agree(typename T::key_type{}), typename T::mapped_type{});
+                if (loading) entry = container.emplace_hint(container.end(), agree(blank<typename T::key_type>()), blank<typename T::mapped_type>());
                 if (!loading) agree(entry->first);
                 pass(entry->second);
             } else {
-                if (loading) entry = container.emplace_hint(container.end(), agree(typename T::key_type{}));
+                if (loading) entry = container.emplace_hint(container.end(), agree(blank<typename T::key_type>()));
                 if (!loading) agree(*entry);
             }
         }
