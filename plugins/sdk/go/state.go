@@ -22,8 +22,8 @@ func init() {
 // Register names, by a value of each, the types that an episode keeps in fields of an interface type. Call it in an init function.
 //
 // The SDK saves all of an episode's fields, exported or not, and follows its pointers, slices and maps. To load an
-// episode, it calls Reset with the episode's [Start] and then overwrites the fields. A field of the episode's struct
-// with the tag `sandlot:"-"` is not saved, and so stays as Reset has made it.
+// episode, it calls Reset with the episode's [Start] and then overwrites the fields. A field with the tag `sandlot:"-"`
+// is not saved, and so stays as Reset has made it. It must lie in the episode's struct, or in one that this holds by value.
 //
 // It cannot save a function, a channel, a type in an interface that has not been registered, or a pointer or a slice
 // into the middle of something else that it saves. It then says so, and episodes restart when a run is resumed.
@@ -54,6 +54,8 @@ type codec struct {
 	numbers map[region]int
 	// loaded has the references that have been read, in the order of their numbers.
 	loaded []reflect.Value
+	// depth counts the references and interfaces that the walk is behind. Loading makes what lies there anew.
+	depth int
 	// field names the struct field that the walk is in, and err says why a value cannot be saved.
 	field string
 	err   error
@@ -159,16 +161,23 @@ func (walk *codec) value(value reflect.Value) {
 	case kind == reflect.Struct:
 		outer := walk.field
 		for index := range value.NumField() {
-			if field := value.Type().Field(index); field.Tag.Get("sandlot") != "-" {
-				walk.field = field.Name
+			field := value.Type().Field(index)
+			walk.field = field.Name
+			if field.Tag.Get("sandlot") != "-" {
 				walk.value(value.Field(index))
+			} else if walk.depth > 0 && !value.Field(index).IsZero() {
+				walk.refuse("has the tag `sandlot:\"-\"` behind a pointer, a slice, a map or an interface, where loading would lose it; hold its struct by value")
 			}
 		}
 		walk.field = outer
 	case kind == reflect.Pointer || kind == reflect.Slice || kind == reflect.Map:
+		walk.depth++
 		walk.reference(value)
+		walk.depth--
 	case kind == reflect.Interface:
+		walk.depth++
 		walk.boxed(value)
+		walk.depth--
 	case walk.loading:
 		value.SetZero()
 	case !value.IsNil():
