@@ -5,7 +5,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from statistics import median
 from typing import Any, NamedTuple
@@ -22,6 +22,15 @@ class Result(NamedTuple):
     seconds: float
     score: float | None
     megabytes: float
+    compiling: float | None = None
+    """The seconds that a peer spent compiling, which are not among its `seconds`."""
+
+
+class Limit(NamedTuple):
+    """What Sandlot must stay under, whatever its peers do."""
+
+    seconds: float | None = None
+    megabytes: float | None = None
 
 
 Entrant = Callable[[Path, int], Result]
@@ -35,10 +44,11 @@ class Work(NamedTuple):
     config: str
     ours: Entrant
     rivals: dict[str, Entrant]
-    """The target is against the fastest of these."""
-    target: float
+    target: float | dict[str, float]
+    """Against the fastest of the rivals; or a target for each trainer, against the fastest rival whose name starts so."""
     others: dict[str, Entrant] | None = None
     rounds: int = 3
+    limit: Limit = Limit()
 
 
 def peer(script: str, *settings: str, launcher: Sequence[str] = (sys.executable,), **variables: str) -> Entrant:
@@ -48,7 +58,7 @@ def peer(script: str, *settings: str, launcher: Sequence[str] = (sys.executable,
         own = [str(time.time()) if setting == "now" else setting for setting in settings]
         command = [*launcher, str(BENCHES / "peers" / f"{script}.py"), str(config), str(seed), *own]
         found, megabytes = measure(command, os.environ | variables)
-        return Result(found["seconds"], found["score"], megabytes)
+        return Result(found["seconds"], found["score"], megabytes, found["compiling"])
 
     return run
 
@@ -85,6 +95,45 @@ def duration(seconds: float) -> str:
     return f"{seconds:.3g} s" if seconds >= 0.1 else f"{seconds * 1000:.3g} ms"
 
 
+def seconds_of(results: list[Result]) -> float:
+    """The median."""
+    return median(result.seconds for result in results)
+
+
+def scores_of(results: list[Result]) -> list[float]:
+    """From the least to the greatest."""
+    return sorted(result.score for result in results if result.score is not None)
+
+
+def verdicts(work: Work, results: dict[str, list[Result]]) -> Iterator[tuple[str, str, list[str]]]:
+    """Each of a work's targets: the entrant in whose row it stands, its words, and the ways in which Sandlot fails it."""
+    ours = results["Sandlot"]
+    for trainer, target in work.target.items() if isinstance(work.target, dict) else [("", work.target)]:
+        rival = min((name for name in work.rivals if name.startswith(trainer)), key=lambda own: seconds_of(results[own]))
+        score, their_score = (median(scores_of(own) or [0.0]) for own in (ours, results[rival]))
+        is_slow = seconds_of(results[rival]) < target * seconds_of(ours)
+        has_learned = score >= their_score - LEEWAY * abs(their_score)
+        yield rival, f"{target:g}", ["missed"] * is_slow + ["learned less"] * (not has_learned)
+    used = [(seconds_of(ours), "s"), (max(result.megabytes for result in ours), "MB")]
+    for most, (found, unit) in zip(work.limit, used, strict=True):
+        if most is not None:
+            yield "Sandlot", f"under {most:g} {unit}", ["missed"] * (found >= most)
+
+
+def figures(results: list[Result]) -> list[str]:
+    """An entrant's median time, its range, its memory and its return."""
+    times, scores = sorted(result.seconds for result in results), scores_of(results)
+    # Later rounds may find the compiler's work in a cache.
+    compiling = max(result.compiling or 0 for result in results)
+    score = f"{median(scores):.0f}" if scores else ""
+    return [
+        duration(median(times)) + (f", after {duration(compiling)} of compiling" if compiling else ""),
+        f"{duration(times[0])} to {duration(times[-1])}" if len(times) > 1 else "one run",
+        f"{max(result.megabytes for result in results):,.0f} MB",
+        score + (f" ({scores[0]:.0f} to {scores[-1]:.0f})" if len(scores) > 1 else ""),
+    ]
+
+
 def race(work: Work, rounds: int | None) -> bool:
     """Each round runs every entrant once, so that a change in the machine's load strikes all alike."""
     entrants = {"Sandlot": work.ours} | work.rivals | (work.others or {})
@@ -94,20 +143,12 @@ def race(work: Work, rounds: int | None) -> bool:
         seeds = range(1, (rounds or work.rounds) + 1)
         by_round = [{name: run(config, seed) for name, run in entrants.items()} for seed in seeds]
     results = {name: [each[name] for each in by_round] for name in entrants}
-    seconds = {name: median(result.seconds for result in own) for name, own in results.items()}
-    scores = {name: [result.score for result in own if result.score is not None] for name, own in results.items()}
-    rival = min(work.rivals, key=seconds.__getitem__)
-    ours, theirs = (median(scores[name] or [0.0]) for name in ("Sandlot", rival))
-    fast, learned = seconds[rival] >= work.target * seconds["Sandlot"], ours >= theirs - LEEWAY * abs(theirs)
-    verdict = f"{work.target:g}" + ("" if fast else " **missed**") + ("" if learned else " **learned less**")
+    judged = list(verdicts(work, results))
     for name, own in results.items():
-        times = sorted(result.seconds for result in own)
-        spread = f"{duration(times[0])} to {duration(times[-1])}" if len(times) > 1 else "one run"
-        memory, score = max(result.megabytes for result in own), f"{median(scores[name]):.0f}" if scores[name] else ""
-        ratio = "" if name == "Sandlot" else f"{seconds[name] / seconds['Sandlot']:.2f}"
-        figures = [duration(seconds[name]), spread, f"{memory:,.0f} MB", score, ratio, verdict if name == rival else ""]
-        print_row([work.title if name == "Sandlot" else "", name, *figures])
-    return fast and learned
+        ratio = "" if name == "Sandlot" else f"{seconds_of(own) / seconds_of(results['Sandlot']):.2f}"
+        said = [text + "".join(f" **{fault}**" for fault in faults) for row, text, faults in judged if row == name]
+        print_row([work.title if name == "Sandlot" else "", name, *figures(own), ratio, "; ".join(said)])
+    return not any(faults for _, _, faults in judged)
 
 
 def resolved(config: str) -> str:

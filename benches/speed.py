@@ -1,14 +1,19 @@
 """Runs Sandlot's CPU back end beside its peers. Fails if a target is missed."""
 
 import argparse
+import json
 import os
 import subprocess
 import sys
+import tempfile
+import time
+from functools import cache
 from pathlib import Path
 from typing import Any
 
+import layers
 from common import BENCHES, ROOT, binary, measure, metrics, sandlot
-from race import Entrant, Result, Work, gradient_step, loop, peer, race_all, trained
+from race import Entrant, Limit, Result, Work, gradient_step, loop, peer, race_all, trained
 
 CORES = str(os.cpu_count() or 1)
 THREADS = sorted({"1", CORES})
@@ -16,6 +21,9 @@ SOLVED = 450
 # Ray listens on every interface that it finds, so it is shown only a loopback. Its many processes end with the first.
 NAMESPACES = ["--map-root-user", "--net", "--pid", "--fork", "--kill-child", "--mount-proc"]
 ISOLATED = ["unshare", *NAMESPACES, "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
+# The works that the name `closest` stands for: those with the peers that come closest, and the rows of `layers.py`.
+CLOSEST = ["pendulum", "tensor-pendulum", "jax", "sac-small", "sac-large", "cnn", *layers.WORKS]
+CLOSEST += ["stepping", "tensor-stepping", "wide-start", "wide-eval"]
 
 
 def threads(count: str) -> str:
@@ -33,12 +41,18 @@ def sb3(kind: str, counts: list[str], title: str = "Stable-Baselines3") -> dict[
 
 
 def rltools(counts: list[str]) -> dict[str, Entrant]:
-    """RLtools with each number of threads. Each compiles in an earlier process, whose memory is not counted."""
+    """RLtools with each number of threads. It compiles in an earlier process, whose memory is not counted.
+
+    Scoring takes longer than some of its runs, and the threads do not change its return. So a config's seed is scored once.
+    """
+    scores: dict[tuple[str, int], float | None] = {}
 
     def entrant(count: str) -> Entrant:
         def run(config: Path, seed: int) -> Result:
             peer("rl_tools", "compile")(config, seed)
-            return peer("rl_tools", OPENBLAS_NUM_THREADS=count)(config, seed)
+            key = (config.read_text(), seed)
+            result = peer("rl_tools", *["unscored"] * (key in scores), OPENBLAS_NUM_THREADS=count)(config, seed)
+            return result._replace(score=scores.setdefault(key, result.score))
 
         return run
 
@@ -58,28 +72,50 @@ def stepping(command: list[str]) -> Result:
     return Result(1e6 / found["steps_per_second"], None, megabytes)
 
 
+@cache
+def cargo_example(workspace: Path, name: str, *flags: str) -> str:
+    """Builds an example, and returns its path."""
+    command = ["cargo", "build", "--quiet", "--release", "--locked", "--message-format=json-render-diagnostics"]
+    built = subprocess.run([*command, "--example", name, *flags], cwd=workspace, check=True, stdout=subprocess.PIPE)
+    return str([path for line in built.stdout.splitlines() if (path := json.loads(line).get("executable"))][-1])
+
+
 def native_cartpole(*_: object) -> Result:
     """The plugin's own source, built for this machine."""
-    manifest, folder = str(ROOT / "plugins/Cargo.toml"), Path(binary()).parent / "native"
-    build = [
-        "cargo",
-        "build",
-        "--quiet",
-        "--release",
-        "--locked",
-        "--manifest-path",
-        manifest,
-        "--target-dir",
-        str(folder),
-    ]
-    subprocess.run([*build, "--package", "cartpole", "--example", "native"], check=True)
-    return stepping([str(folder / "release/examples/native")])
+    folder = str(Path(binary()).absolute().parent / "native")
+    return stepping([cargo_example(ROOT / "plugins", "native", "--package", "cartpole", "--target-dir", folder)])
+
+
+def layer(name: str) -> Work:
+    """A row of `layers.py`, with all cores. LAYERS may name a build of `layers.rs`."""
+
+    def ours(*_: object) -> Result:
+        program = os.environ.get("LAYERS") or cargo_example(ROOT, "layers", "--workspace")
+        found, megabytes = measure([program, name, CORES])
+        return Result(found["seconds"], None, megabytes)
+
+    def pytorch(*_: object) -> Result:
+        found, megabytes = measure([sys.executable, str(BENCHES / "peers/layers.py"), CORES, name])
+        return Result(found[name], None, megabytes)
+
+    return Work(layers.WORKS[name], "cartpole-ppo", ours, {"PyTorch": pytorch}, 1)
+
+
+def first_episode(config: Path, seed: int) -> Result:
+    """`sandlot eval` for one episode of a new run, from launch to exit."""
+    with tempfile.TemporaryDirectory() as folder:
+        sandlot("train", str(config), "--device", "cpu", "--seed", str(seed), "--out", folder, "--set", "eval.every=0")
+        start = time.perf_counter()
+        _, megabytes = measure([binary(), "eval", folder, "--episodes", "1", "--json"])
+        return Result(time.perf_counter() - start, None, megabytes)
 
 
 def works() -> dict[str, Work]:
     """By the names that the command line takes."""
     example, own = str(BENCHES / "example.toml"), {path.stem: str(path) for path in (BENCHES / "works").iterdir()}
     rllib = peer("rllib", str(SOLVED), launcher=[*ISOLATED, os.environ.get("RLLIB_PYTHON", sys.executable)])
+    with_jax, rl_tools = [os.environ.get("JAX_PYTHON", sys.executable)], rltools(THREADS)
+    jax = {"JAX, as one device": "1"} | ({"JAX, as two devices": "2"} if CORES != "1" else {})
     launch_to_exit = trained(lambda summary, seconds: (seconds, loop(summary, seconds)[1]), "--set", "eval.every=20k")
     vectors = {"Gymnasium, vectorised": peer("vectors", "gymnasium"), "EnvPool": peer("vectors", "envpool")}
     return {
@@ -91,11 +127,20 @@ def works() -> dict[str, Work]:
             8,
             sb3("dummy", [CORES]),
         ),
+        "jax": Work(
+            "PPO, 256 CartPoles, 1M steps, beside JAX",
+            example,
+            trained(loop),
+            {name: peer("jax_ppo", devices, launcher=with_jax) for name, devices in jax.items()},
+            3.5,
+            rounds=10,
+            limit=Limit(megabytes=100),
+        ),
         "pendulum": Work(
             "PPO, 4 Pendulums as a component, 303k steps",
             own["ppo-pendulum"],
             trained(loop),
-            rltools(THREADS),
+            rl_tools,
             1.0,
             rounds=7,
         ),
@@ -103,17 +148,17 @@ def works() -> dict[str, Work]:
             "PPO, 4 Pendulums as a tensor environment, 303k steps",
             own["ppo-pendulum"],
             trained(loop, "--env", "tensor-pendulum", "--set", "eval.every=0"),
-            rltools(THREADS),
+            rl_tools,
             1.3,
             rounds=7,
         ),
-        "sac-small": Work("SAC, 64-64, 10k steps", own["sac-small"], trained(loop), rltools(THREADS), 1.3, rounds=5),
+        "sac-small": Work("SAC, 64-64, 10k steps", own["sac-small"], trained(loop), rl_tools, 1.6, rounds=5),
         "sac-large": Work(
-            "SAC, 256-256, 20k steps",
+            "SAC, 256-256, 6k steps",
             own["sac-large"],
             trained(loop),
-            rltools(THREADS),
-            1.7,
+            rl_tools | {"SBX": peer("sbx_sac", launcher=with_jax)},
+            {"RLtools": 1.7, "SBX": 2.5},
             rounds=1,
         ),
         "solve": Work(
@@ -133,7 +178,23 @@ def works() -> dict[str, Work]:
             own["cnn"],
             trained(gradient_step(40)),
             {"PyTorch": peer("pytorch", "step", "cpu", "eager")},
+            1.4,
+        ),
+        **{name: layer(name) for name in layers.WORKS},
+        "wide-start": Work(
+            "Two networks with two layers of 2,048, to the first step",
+            own["wide"],
+            trained(lambda summary, seconds: (seconds - summary["seconds"], None)),
+            {"PyTorch, the first weights alone": peer("pytorch", "start", "cpu", "eager")},
             1,
+        ),
+        "wide-eval": Work(
+            "`eval` of those networks for one episode, launch to exit",
+            own["wide"],
+            first_episode,
+            {},
+            {},
+            limit=Limit(seconds=0.5),
         ),
         "stepping": Work(
             "1M steps of CartPole alone, as a component",
@@ -170,14 +231,15 @@ def main() -> None:
     """Runs the works that the command line asks for."""
     every = works()
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("works", nargs="*", metavar="WORK", help=f"only these, of: {', '.join(every)}")
+    parser.add_argument("works", nargs="*", metavar="WORK", help=f"only these, of: {', '.join(every)}; or `closest`")
     parser.add_argument("--rounds", type=int, help="in place of each work's own number")
     args = parser.parse_args()
-    if unknown := set(args.works) - set(every):
+    chosen = [name for word in args.works for name in (CLOSEST if word == "closest" else [word])]
+    if unknown := set(chosen) - set(every):
         parser.error(f"there is no work {', '.join(sorted(unknown))}")
     if args.rounds is not None and args.rounds < 1:
         parser.error("--rounds must be at least 1")
-    sys.exit(0 if race_all([every[name] for name in args.works or every], args.rounds) else 1)
+    sys.exit(0 if race_all([every[name] for name in chosen or every], args.rounds) else 1)
 
 
 if __name__ == "__main__":

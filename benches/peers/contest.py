@@ -25,18 +25,25 @@ def env_id(config: dict[str, Any]) -> str:
 
 
 def greedy_return(name: str, act: Callable[[Any], Any]) -> float:
-    """The mean over some episodes in Gymnasium."""
+    """The mean over some episodes in Gymnasium. `act` is given a batch of observations, always of the same size."""
     import gymnasium
+    import numpy as np
 
-    env, total, episodes = gymnasium.make(name), 0.0, EPISODES.get(name, USUAL_EPISODES)
-    for seed in range(episodes):
-        observation, over = env.reset(seed=seed)[0], False
-        while not over:
-            observation, reward, terminated, truncated, _ = env.step(act(observation))
-            total, over = total + float(reward), terminated or truncated
+    envs, total = [gymnasium.make(name, disable_env_checker=True) for _ in range(USUAL_EPISODES)], 0.0
+    episodes = EPISODES.get(name, USUAL_EPISODES)
+    for first in range(0, episodes, len(envs)):
+        seen = np.stack([env.reset(seed=first + index)[0] for index, env in enumerate(envs)])
+        playing = dict(enumerate(envs))
+        while playing:
+            actions = act(seen)
+            for index, env in list(playing.items()):
+                seen[index], reward, terminated, truncated, _ = env.step(actions[index])
+                total += float(reward)
+                if terminated or truncated:
+                    del playing[index]
     return total / episodes
 
 
-def report(seconds: float, score: float | None = None) -> None:
-    """The last line of a peer's output."""
-    print(json.dumps({"seconds": seconds, "score": score}), flush=True)
+def report(seconds: float, score: float | None = None, compiling: float | None = None) -> None:
+    """The last line of a peer's output. `compiling` is the time before the clock started, for a peer that compiles."""
+    print(json.dumps({"seconds": seconds, "score": score, "compiling": compiling}), flush=True)

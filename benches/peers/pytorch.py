@@ -1,6 +1,7 @@
-"""PPO in PyTorch alone. Its settings are `step` or `run`, the device, and `eager` or `graphs`.
+"""PPO in PyTorch alone. Its settings are `start`, `step` or `run`, the device, and `eager` or `graphs`.
 
-`step` times one gradient step on a config's network and minibatch. `run` trains on CartPole, all of it on the device.
+`start` times the making of a config's two networks, and `step` one gradient step on its network and minibatch. `run` trains
+on CartPole, all of it on the device.
 """
 
 import time
@@ -137,6 +138,12 @@ def main() -> None:
     torch.manual_seed(seed)
     torch.backends.cudnn.allow_tf32, torch.backends.cudnn.benchmark = False, True
     own, graphs = config["algorithm"], mode == "graphs"
+    if task == "start":
+        start = time.perf_counter()
+        perceptron(config, 2, 0.01)
+        perceptron(config, 1, 1.0)
+        report(time.perf_counter() - start)
+        return
     # Only for the set-up: a default device slows every call.
     with torch.device(device):
         agent, env = Agent(config, graphs), CartPoles(config["run"]["envs"])

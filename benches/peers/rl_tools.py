@@ -1,4 +1,7 @@
-"""RLtools on Pendulum, as a config says. It compiles a trainer for each config, which the setting `compile` does alone."""
+"""RLtools on Pendulum, as a config says.
+
+It compiles a trainer for each config, which the setting `compile` does alone. With `unscored`, no episodes follow training.
+"""
 
 import time
 from pathlib import Path
@@ -50,7 +53,11 @@ def main() -> None:
     while not state.step():
         pass
     seconds = time.perf_counter() - start
-    report(seconds, greedy_return(env_id(config), lambda seen: MAX_TORQUE * np.clip(state.action(seen), -1, 1)))
+
+    def act(seen: Any) -> Any:
+        return MAX_TORQUE * np.clip([np.array(state.action(row)) for row in seen], -1, 1)
+
+    report(seconds, None if settings == ["unscored"] else greedy_return(env_id(config), act))
 
 
 if __name__ == "__main__":
