@@ -27,6 +27,9 @@ class Task(NamedTuple):
     within: int
     seeds: int = 3
     """One, where a run takes more than five minutes."""
+    episodes: int = 100
+    long: bool = False
+    """Whether a run takes hours. It is then made only when its recipe is named, and it stops at the score."""
 
 
 TASKS = [
@@ -37,17 +40,22 @@ TASKS = [
     Task("mujoco-ppo", "Walker2d-v5", "env.id=Walker2d-v5", 3000, 1_000_000, seeds=1),
     Task("mujoco-ppo", "HalfCheetah-v5", "env.id=HalfCheetah-v5", 3000, 1_000_000, seeds=1),
     Task("minigrid-ppo", "DoorKey-5x5", "env.id=minigrid:MiniGrid-DoorKey-5x5-v0", 0.95, 100_000),
+    Task("atari-ppo", "Pong", "env.id=Pong-v5", 15, 3_000_000, seeds=1, episodes=20, long=True),
 ]
 Run = dict[str, Any]
 
 
 def train(task: Task, seed: int, folder: Path) -> Run:
-    """Trains on one core, and evaluates. A result that is already in the folder is kept."""
+    """Trains on one core, and evaluates. A result that is already in the folder is kept, and an unfinished run goes on."""
     out = folder / f"{task.recipe}-{task.name.replace(' ', '-')}-{seed}"
     if not (result := out / "result.json").exists():
         flags = ["--set", task.setting, "--set", "run.threads=1", "--device", "cpu", "--seed", str(seed)]
-        run = sandlot("train", task.recipe, *flags, "--out", str(out))
-        result.write_text(json.dumps(run | {"greedy": sandlot("eval", str(out), "--episodes", "100")["mean_return"]}))
+        if task.long:
+            # The run's own evaluations are short, so it must pass the target by a margin before it stops.
+            flags += ["--set", "eval.every=50k", "--set", f"eval.stop_at={1.1 * task.reach:g}"]
+        run = sandlot("resume", str(out)) if out.exists() else sandlot("train", task.recipe, *flags, "--out", str(out))
+        greedy = sandlot("eval", str(out), "--episodes", str(task.episodes))["mean_return"]
+        result.write_text(json.dumps(run | {"greedy": greedy}))
     found: Run = json.loads(result.read_text())
     return found
 
@@ -95,7 +103,7 @@ def main() -> None:
     parser.add_argument("--out", type=Path, help="keep the runs in this folder, and reuse those that it has")
     parser.add_argument("--plot", type=Path, default="suites.png", help="the picture to write")
     args = parser.parse_args()
-    if not (chosen := [task for task in TASKS if not args.recipes or task.recipe in args.recipes]):
+    if not (chosen := [task for task in TASKS if (task.recipe in args.recipes if args.recipes else not task.long)]):
         parser.error("no row matches")
     with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(os.cpu_count()) as pool:
         folder = (args.out or Path(scratch)).resolve()
