@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use sandlot_contract::{Error, ErrorKind, Result, printable};
+use sandlot_contract::{Error, ErrorKind, Result, printable, shell_path};
 use sandlot_sandbox::Limits;
 use serde_json::json;
 
@@ -64,7 +64,7 @@ pub fn own_folder(path: &Path) -> Result<PathBuf> {
 /// The whole path of a folder that a stranger's config names, if the user has allowed it.
 pub fn foreign_folder(path: &Path, allowed: &Allowed) -> Result<PathBuf> {
     let refused = || {
-        let help = format!("if it may, add `--allow-dir {}`", path.display());
+        let help = format!("if it may, add `--allow-dir {}`", shell_path(path));
         Error::new(format!("a plugin would be able to read {}", path.display())).help(help)
     };
     let (allowed, found) = (allowed.as_ref().ok_or_else(refused)?, own_folder(path)?);

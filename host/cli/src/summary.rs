@@ -4,6 +4,7 @@ use std::path::Path;
 
 use sandlot_api::started;
 use sandlot_api::wording::{brief, score};
+use sandlot_contract::shell_path;
 use sandlot_sandbox::Choice;
 use sandlot_train::{Ending, Job, Phase, Summary};
 use serde_json::json;
@@ -58,7 +59,7 @@ pub fn suggest_next(summary: &Summary, job: &Job, folder: &Path) {
         plugin.is_program() && !started::is_known(folder, &plugin.description.name, options)
     };
     let flag = if job.choices().any(is_foreign) { " --allow-programs" } else { "" };
-    info!("saved; next, try `sandlot {next} {}{flag}`", folder.display());
+    info!("saved; next, try `sandlot {next} {}{flag}`", shell_path(folder));
 }
 
 /// Prints the result of `--json`, if that was asked for.

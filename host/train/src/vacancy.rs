@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::Path;
 
-use sandlot_contract::{Error, Result};
+use sandlot_contract::{Error, Result, shell_path};
 
 use crate::checkpoint::Checkpoints;
 use crate::folder::{RunFolder, cannot};
@@ -22,7 +22,7 @@ impl RunFolder {
         let trained = Checkpoints::of(path).steps().is_ok_and(|steps| steps.iter().any(|&step| step > 0));
         let logged = fs::metadata(path.join(Self::METRICS)).is_ok_and(|metrics| metrics.len() > 0);
         if path.join(Self::CONFIG).exists() || trained || logged {
-            let help = format!("go on with `sandlot resume {}`, or choose another `--out`", path.display());
+            let help = format!("go on with `sandlot resume {}`, or choose another `--out`", shell_path(path));
             return Err(Error::new(format!("{} already holds a run", path.display())).help(help));
         }
         Ok(())

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use sandlot_contract::Result;
+use sandlot_contract::{Result, shell_path};
 
 use super::project::Project;
 use super::sdk::{SDK, write};
@@ -32,6 +32,6 @@ pub(super) fn build(project: &Project, source: &str) -> Result<PathBuf> {
 fn jco(dir: &Path) -> Result<PathBuf> {
     find(["node".into()]).ok_or_else(|| missing("Node.js", "sudo apt-get install nodejs npm"))?;
     let packages = NPM_PACKAGES.map(|(package, _)| package).join(" ");
-    let cure = format!("npm install --prefix {} --save-dev {packages}", dir.display());
+    let cure = format!("npm install --prefix {} --save-dev {packages}", shell_path(dir));
     find([dir.join("node_modules/.bin/jco"), "jco".into()]).ok_or_else(|| missing("jco", &cure))
 }

@@ -18,7 +18,7 @@ mod write;
 
 use std::path::{Path, PathBuf};
 
-use sandlot_contract::{Error, Result, same_name};
+use sandlot_contract::{Error, Result, same_name, shell_path};
 use sandlot_train::{Job, RunFolder, read_file};
 
 pub(crate) use self::defaults::InitDefaults;
@@ -122,12 +122,12 @@ impl Config {
         }
         let path = Path::new(name);
         if builtins.plugin(name).is_some() || name.ends_with(".wasm") || Language::of(path).is_ok() {
-            let help = format!("to train in an environment with the defaults, use `--env {name}`");
+            let help = format!("to train in an environment with the defaults, use `--env {}`", shell_path(name));
             return Err(Error::new(format!("`{name}` is a plugin, not a recipe")).help(help));
         }
         if name.ends_with(".py") || !path.exists() && (name.contains(':') || naming::has_version(name)) {
             return Err(
-                Error::new(format!("`{name}` is no recipe")).help(format!("to train in it, use `--env {name}`"))
+                Error::new(format!("`{name}` is no recipe")).help(format!("to train in it, use `--env {}`", shell_path(name)))
             );
         }
         if !is_path(name) && !path.exists() {

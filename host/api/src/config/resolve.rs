@@ -5,7 +5,7 @@ use std::path::Path;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use sandlot_contract::{Error, Kind, OptionType, Result, Spec, same_name};
+use sandlot_contract::{Error, Kind, OptionType, Result, Spec, same_name, shell_path};
 use sandlot_envs::{World, servers};
 use sandlot_sandbox::{Choice, Plugin, Policies, Sandbox};
 use sandlot_train::{Job, Lineup, PipelineSettings, RunFolder, Settings, evaluation_names};
@@ -352,7 +352,7 @@ impl<'a> Resolver<'a> {
         }
         let shown =
             named.filter(|node| node.origin.is_user()).and_then(|node| node.value(true).as_str().map(String::from));
-        let listed = format!("`sandlot show {}` lists the options", shown.as_ref().unwrap_or(&description.name));
+        let listed = format!("`sandlot show {}` lists the options", shell_path(shown.as_ref().unwrap_or(&description.name)));
         let init_defaults = self.config.init_defaults;
         let options = Vec::from_iter(
             options.iter().map(|option| init_defaults.map_or(option.clone(), |own| own.adjust(&plugin, option))),

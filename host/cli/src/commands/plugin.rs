@@ -2,7 +2,7 @@
 
 use sandlot_api::registry::{Registry, is_path};
 use sandlot_api::wording::brief;
-use sandlot_contract::Error;
+use sandlot_contract::{Error, shell_path};
 use serde_json::json;
 use tracing::info;
 
@@ -17,13 +17,13 @@ pub fn run(command: &PluginCommand, registry: &Registry, json: bool) -> Outcome 
             let (source, dir) = (authoring::new(args, &registry.builtins)?, args.dir.display());
             // A bare name may be a built-in's too.
             let path = if is_path(&dir.to_string()) { dir.to_string() } else { format!("{dir}/") };
-            info!("wrote {}; next, try `sandlot plugin check {path}`", source.display());
+            info!("wrote {}; next, try `sandlot plugin check {}`", source.display(), shell_path(path));
             if json { print(json!({ "dir": dir.to_string(), "source": source.to_string_lossy() })) } else { Ok(()) }
         }
         PluginCommand::Build { dir, out } => {
             let (path, plugin) = authoring::build(dir, out.as_deref(), registry)?;
+            info!("built {}; next, try `sandlot plugin check {}`", plugin.title(), shell_path(&path));
             let (path, about) = (path.display(), &plugin.description);
-            info!("built {}; next, try `sandlot plugin check {path}`", plugin.title());
             if json {
                 print(json!({ "file": path.to_string(), "name": about.name, "kind": about.kind }))
             } else {

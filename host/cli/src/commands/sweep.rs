@@ -3,7 +3,7 @@
 use sandlot_api::registry::Registry;
 use sandlot_api::sweep::{Ranking, Sweep, SweepOptions};
 use sandlot_api::wording::score;
-use sandlot_contract::Error;
+use sandlot_contract::{Error, shell_path};
 use serde_json::{Value, json};
 
 use crate::args;
@@ -35,7 +35,7 @@ pub fn run(args: &args::Sweep, registry: &Registry, json: bool) -> Outcome {
         )?;
     } else {
         show(&ranking)?;
-        tracing::info!("next, try `sandlot report {}`", out.display());
+        tracing::info!("next, try `sandlot report {}`", shell_path(&out));
     }
     if failed < runs { Ok(()) } else { Err(Exit::Failed(Error::new("every run has failed"))) }
 }

@@ -1,11 +1,10 @@
 //! A batch script. Where the roles need different resources, its job is heterogeneous, with a component for each.
 
 use std::io::Write;
-use std::path::Path;
 use std::process::{Command, Stdio};
 
 use sandlot_cluster::Role;
-use sandlot_contract::{Error, Result};
+use sandlot_contract::{Error, Result, shell_path, shell_word};
 use serde_json::json;
 
 use super::{ClusterJob, NodeSet, own_program};
@@ -32,12 +31,6 @@ pub fn run(plan: &ClusterJob, args: &Slurm, json: bool) -> Outcome {
     }
     let id = String::from_utf8_lossy(&done.stdout).trim().to_owned();
     if json { print(json!({ "job": id, "script": script })) } else { print(format_args!("submitted job {id}")) }
-}
-
-/// Quotes text so that the shell reads it as one word.
-fn quote(word: &str) -> String {
-    let plain = !word.is_empty() && word.chars().all(|c| c.is_ascii_alphanumeric() || "-_=./,:@+".contains(c));
-    if plain { word.into() } else { format!("'{}'", word.replace('\'', r"'\''")) }
 }
 
 /// An option as `#SBATCH` reads it, where a space would end the value and `#` would start a comment. Text that holds
@@ -67,11 +60,6 @@ fn script(plan: &ClusterJob, args: &Slurm) -> Result<String> {
         );
     }
     plan.secret()?;
-    // Programs would take a path that starts with a hyphen for an option.
-    let path = |path: &Path| match path.to_string_lossy() {
-        text if text.starts_with('-') => quote(&format!("./{text}")),
-        text => quote(&text),
-    };
     let mut groups = plan.groups(&args.resources);
     let needs = |group: &NodeSet| (group.cpus, group.mebibytes, group.gpus);
     let alike = args.learner_sbatch.is_empty() && groups.iter().all(|group| needs(group) == needs(&groups[0]));
@@ -105,11 +93,11 @@ fn script(plan: &ClusterJob, args: &Slurm) -> Result<String> {
     let values = [
         ("NAME", name.clone()),
         ("COMPONENTS", Vec::from_iter(groups.iter().map(component)).join("#SBATCH hetjob\n")),
-        ("HERE", path(&here)),
-        ("OUT", plan.size.out.as_deref().map_or_else(|| format!("runs/{name}-$SLURM_JOB_ID"), path)),
-        ("SECRET", plan.size.secret.as_deref().map_or("${out%/}.secret".into(), path)),
-        ("PROGRAM", path(&own_program()?)),
-        ("ARGUMENTS", Vec::from_iter(plan.arguments().iter().map(|word| quote(word))).join(" ")),
+        ("HERE", shell_path(&here)),
+        ("OUT", plan.size.out.as_deref().map_or_else(|| format!("runs/{name}-$SLURM_JOB_ID"), shell_path)),
+        ("SECRET", plan.size.secret.as_deref().map_or("${out%/}.secret".into(), shell_path)),
+        ("PROGRAM", shell_path(&own_program()?)),
+        ("ARGUMENTS", Vec::from_iter(plan.arguments().iter().map(|word| shell_word(word))).join(" ")),
         ("STEPS", groups.iter().enumerate().rev().map(step).collect()),
         ("RESTARTS", plan.job.sandbox.limits.restarts.to_string()),
     ];

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use sandlot_contract::{Error, Moment, Result, Results, Spec, shown_path};
+use sandlot_contract::{Error, Moment, Result, Results, Spec, shell_path, shown_path};
 use sandlot_sandbox::{Choice, EnvironmentInstance, Lent, Picture, Sandbox, Start};
 use sandlot_tensor::random::Key;
 
@@ -149,7 +149,7 @@ impl Member {
                 return error;
             };
             let earlier = error.help.as_ref().map(|help| format!("{help}; ")).unwrap_or_default();
-            Error { help: Some(format!("{earlier}`sandlot replay {}` makes the calls again", path.display())), ..error }
+            Error { help: Some(format!("{earlier}`sandlot replay {}` makes the calls again", shell_path(&path))), ..error }
         })
     }
 }
