@@ -5,7 +5,7 @@ import random
 from sandlot import Box, Canvas, Discrete, Environment, Error, MultiBinary, MultiDiscrete, Option, Spec, Task
 
 FAULTS = ["none", "bounds", "short", "nan", "global", "seedless", "shared", "stale", "forgetful", "mask", "read"]
-FAULTS += ["info", "metric"]
+FAULTS += ["info", "metric", "restless"]
 shared = {"steps": 0}
 
 
@@ -85,4 +85,6 @@ class Gauge(Environment):
         return {"leters" if self.fault == "metric" else "letters": len(self.label)}
 
     def __getstate__(self):
+        if self.fault == "restless":
+            self.rng.random()
         return vars(self) | ({"rng": random.Random(0)} if self.fault == "forgetful" else {})

@@ -78,9 +78,9 @@ fn a_state_is_saved_as_it_is_unless_it_truly_holds_a_pointer() {
     ] {
         desk.write("own/plugin.c", text);
         build(&desk, "own").ends(0, &[]);
-        let train = format!("train --env own/own.wasm {SMALL} --set run.threads=1");
+        let train = format!("train --env own/own.wasm {SMALL} --set run.threads=2");
         let half = desk.run(&format!("{train} --steps 128 --out {name}")).ends(0, &[]);
-        assert_eq!(half.stderr.contains("holds a pointer"), has_pointer, "{name}: {}", half.stderr);
+        assert_eq!(half.stderr.matches("holds a pointer").count(), usize::from(has_pointer), "{name}: {}", half.stderr);
         let (resumed, whole) =
             (desk.json(&format!("resume {name} --steps 256")), desk.json(&format!("{train} --steps 256")));
         assert!(has_pointer || resumed["weights_sha256"] == whole["weights_sha256"]);
@@ -134,4 +134,13 @@ fn tic_tac_toe_in_cpp_learns_by_self_play() {
     // A random player wins 44% of such games, and loses as many.
     let scores = &desk.json("eval run --opponent random --episodes 2000")["metrics"];
     assert!(number(&scores["win_rate"]) > 0.8 && number(&scores["loss_rate"]) < 0.05, "{scores}");
+}
+
+#[test]
+fn a_cpp_method_that_the_sdk_would_miss_stops_the_build() {
+    let desk = Desk::new();
+    let game = std::fs::read_to_string(source("tests/plugins/tally.cpp")).unwrap();
+    let hidden = game.replace("    bool has_turn(", "private:\n    int render() const;\npublic:\n    bool hasTurn(");
+    desk.write("own/plugin.cpp", hidden);
+    build(&desk, "own").ends(1, &["a game needs a public `bool has_turn(", "the SDK cannot call `render`"]);
 }

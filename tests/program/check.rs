@@ -32,6 +32,14 @@ fn the_built_ins_pass() {
 }
 
 #[test]
+fn a_game_in_which_nobody_ever_waits_is_pointed_out() {
+    for together in [false, true] {
+        let report = Desk::new().run(&format!("plugin check probe-game --set env.together={together}")).ends(0, &[]);
+        assert_eq!(report.stdout.contains("no `has_turn`"), together, "{}", report.stdout);
+    }
+}
+
+#[test]
 fn a_wrapper_is_tried_on_each_environment_that_it_accepts() {
     let desk = Desk::new();
     for (flags, accepted) in [
@@ -87,6 +95,7 @@ fn a_stages_mistakes_are_named() {
         ("action=set --set stages.0.value=-1", "it set `algorithm.lr` to -1"),
         ("action=set --set stages.0.key=env.gravity", "it set `env.gravity`, which is no live option"),
         ("action=timed-set", "it is not repeatable"),
+        ("restless=true", "saving changes the stage's state"),
         ("forgetful=true", "saved and loaded goes on otherwise"),
     ] {
         assert_finds(&format!("probe-stage --set stages.0.{options}"), phrase);
@@ -106,6 +115,7 @@ fn an_environments_mistakes_are_named() {
         ("seedless", "ignores its seeds"),
         ("shared", "its environments share state"),
         ("stale", "its episodes share state"),
+        ("restless", "saving changes the state"),
         ("forgetful", "saved and loaded goes on otherwise"),
     ] {
         assert_finds(&format!("{} --set env.fault={fault}", gauge("py")), phrase);

@@ -13,9 +13,9 @@
 //   explicit Own(Start start);
 //   void observe(int agent, Observation &out) const;    On the agent's turn, and when its episode ends.
 //   void step(Actions actions, std::span<Step> steps);  `steps` has an entry for each agent, with no reward and no end.
-//   bool has_turn(int agent) const;                     Optional: without it all agents act at once.
+//   bool has_turn(int agent) const;                     Whether an agent acts in the next step.
 //
-// Either may also have:
+// Either may also have these, which must be public:
 //
 //   static Description describe();               A summary, and the options.
 //   std::vector<double> metrics() const;         When an episode ends: a value for each of the spec's metrics.

@@ -26,6 +26,10 @@ pub(super) fn check(mut resolver: Resolver, report: &mut Report) -> Result<()> {
         return Ok(());
     };
     report.claim("its observations keep to their spaces", bounds);
+    // That is no fault, but it is also what a misspelt `has_turn` does.
+    if acts_at_once(&subject, steps).is_ok_and(|at_once| at_once) {
+        report.claim("all its agents act at every step, as they do where there is no `has_turn`", Ok(()));
+    }
     if report.claim("a seed and some actions always give the same episode", repeats(&subject, steps)).is_some() {
         if !subject.world.choice.plugin.description.can("deterministic") {
             report.claim("other seeds give other episodes", uses_seeds(&subject, steps));
@@ -39,6 +43,21 @@ pub(super) fn check(mut resolver: Resolver, report: &mut Report) -> Result<()> {
     }
     report.steps_per_second = speed(&subject).ok();
     Ok(())
+}
+
+/// Whether it is a game of several agents, none of which ever waits.
+fn acts_at_once(subject: &Subject, steps: u64) -> Result<bool> {
+    if subject.world.spec.groups().iter().map(|group| group.teams.len()).sum::<usize>() < 2 {
+        return Ok(false);
+    }
+    let mut play = subject.start(0..1)?;
+    for step in 0..steps {
+        if play.has_waiting_agent() {
+            return Ok(false);
+        }
+        play.play(step)?;
+    }
+    Ok(true)
 }
 
 /// Compares two instances with the same seeds. WASI gives the second other random numbers, as it would on another thread.

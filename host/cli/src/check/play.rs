@@ -95,6 +95,14 @@ impl RandomPlay {
             .map_err(|error| error.during(format_args!("at step {}", step + 1)))
     }
 
+    /// Whether some agent does not act in the next step.
+    pub fn has_waiting_agent(&self) -> bool {
+        self.groups.iter().enumerate().any(|(index, group)| {
+            let results = self.environments.results().group(index);
+            (0..self.count() * group.teams.len()).any(|row| !results.has_turn(row))
+        })
+    }
+
     /// Visits each part that a slot's agents observe. The flag is true for the final observation of an ended episode.
     fn observations(&self, slot: usize, mut visit: impl FnMut(&Part, &[u8], bool)) {
         for (index, group) in self.groups.iter().enumerate() {

@@ -36,6 +36,8 @@ enum Variant {
     Slower,
     /// The stage is saved after the training row with this number, and loaded into a new instance.
     ResumedAfter(u64),
+    /// The stage is saved after every training row, and the same instance goes on.
+    Saved,
 }
 
 pub(super) fn check(mut config: Config, registry: &Registry, report: &mut Report) -> Result<()> {
@@ -69,7 +71,10 @@ pub(super) fn check(mut config: Config, registry: &Registry, report: &mut Report
         let help = "keep all that changes in the stage's state, also any generator of random numbers";
         fail_if(found, "a stage that is saved and loaded goes on otherwise", help)
     });
-    report.claim("a stage that is saved and loaded goes on the same", resumed);
+    let harmless = run.show(Variant::Saved).and_then(|saved| {
+        fail_if(difference(&requests, &saved), "saving changes the stage's state", "only read the state while saving it")
+    });
+    report.claim("a stage that is saved and loaded goes on the same", harmless.and(resumed));
     Ok(())
 }
 
@@ -123,6 +128,9 @@ impl MadeUpRun {
             }
             if requests.iter().any(|(_, request)| matches!(request, Request::Stop(_))) {
                 break;
+            }
+            if matches!(variant, Variant::Saved) {
+                stage.save()?;
             }
             if matches!(variant, Variant::ResumedAfter(row) if row == number) {
                 let state = stage.save()?;

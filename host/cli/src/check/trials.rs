@@ -54,10 +54,31 @@ pub(super) fn diverges(
     Ok(None)
 }
 
+/// Saves an environment and its wrappers before every step, and fails if it goes on otherwise than one that is never saved.
+fn saving_is_harmless(subject: &Subject, steps: u64) -> Result<()> {
+    let (mut saved, mut unsaved) = (subject.start(0..1)?, subject.start(0..1)?);
+    for step in 0..steps {
+        saved.environments.save()?;
+        saved.environments.save_wrappers()?;
+        saved.play(step).and_then(|()| unsaved.play(step))?;
+        fail_if(
+            difference(&saved.shown(0), &unsaved.shown(0)).map(|field| format!("{field} differs at step {}", step + 1)),
+            "saving changes the state, since an episode that is saved goes on otherwise than one that is not",
+            "only read the state while saving it: change no field, and draw no random number",
+        )?;
+    }
+    Ok(())
+}
+
 /// Saves some episodes with their wrappers' state, loads one into new instances, and fails if that goes on otherwise.
+/// It also fails if saving alone changes an episode.
 ///
 /// Returns `None` if the environment cannot save.
 pub(super) fn saves(subject: &Subject, steps: u64, help: &str) -> Result<Option<()>> {
+    if subject.start(0..1)?.environments.save()?.is_none() {
+        return Ok(None);
+    }
+    saving_is_harmless(subject, steps / 2)?;
     for before in [3, 17, steps / 2] {
         let (mut original, mut loaded) = (subject.start(0..SLOTS)?, subject.open(SLOTS - 1..SLOTS)?);
         (0..before).try_for_each(|step| original.play(step))?;

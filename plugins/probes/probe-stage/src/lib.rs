@@ -1,5 +1,7 @@
 //! A stage for the tests. It is not embedded in the binary.
 
+use std::cell::Cell;
+
 use sandlot_sdk::{Control, Result, Row, Stage, StageContext, options, stage};
 use serde::{Deserialize, Serialize};
 
@@ -16,6 +18,8 @@ options! {
         value: f64 = 0.0;
         /// Logs a count of rows that is not saved, so that it starts again after a load.
         forgetful: bool = false;
+        /// Logs a number that every save changes.
+        restless: bool = false;
     }
 }
 
@@ -27,6 +31,14 @@ struct Seen {
     has_acted: bool,
     #[serde(skip)]
     rows_since_load: u32,
+    #[serde(skip_deserializing, skip_serializing_if = "count_save")]
+    saves: Cell<u32>,
+}
+
+/// Counts a save, and keeps the count out of what is saved.
+fn count_save(saves: &Cell<u32>) -> bool {
+    saves.set(saves.get() + 1);
+    true
 }
 
 impl Stage for Probe {
@@ -38,10 +50,13 @@ impl Stage for Probe {
     }
 
     fn observe(&self, seen: &mut Seen, row: &Row, control: &Control) -> Result<()> {
-        let Options { at, action, key, value, forgetful } = &self.0;
+        let Options { at, action, key, value, forgetful, restless } = &self.0;
         seen.rows += 1;
         seen.rows_since_load += 1;
         control.log("rows", if *forgetful { seen.rows_since_load } else { seen.rows }.into());
+        if *restless {
+            control.log("saves", seen.saves.get().into());
+        }
         if seen.has_acted || row.step < *at {
             return Ok(());
         }

@@ -107,11 +107,27 @@ private:
     std::list<std::vector<const char *>> features;
 };
 
+// The optional members' names. In a class that also derives from the author's, a name is ambiguous if that has it too.
+struct OptionalNames {
+    int describe, metrics, render, serialize;
+};
+template <class Own> struct Beside : Own, OptionalNames {};
+
+// Stops the build if a class has a member of an optional method's name, which the SDK cannot use and so would ignore.
+#define SANDLOT_REFUSE_UNUSABLE(name, is_usable)                                                                            \
+    if constexpr (!std::is_final_v<Own>) {                                                                                  \
+        static_assert((is_usable) || requires { &Beside<Own>::name; },                                                      \
+                      "the SDK cannot call `" #name "`: make it public and give it no overloads, or else rename it");       \
+    }
+
 // The functions of `sandlot_environment` for a class, whose object lives in `episode->state`.
 template <class Own> class Exported {
     static constexpr bool is_game = std::is_same_v<decltype(Own::spec()), GameSpec>;
     static_assert(is_game || std::is_same_v<decltype(Own::spec()), Spec>, "`spec` must return a sandlot::Spec or a sandlot::GameSpec");
     static_assert(std::is_constructible_v<Own, Start>, "the class needs a public constructor that takes a sandlot::Start");
+    static constexpr bool has_turns = requires(Own &object) { object.has_turn(0); };
+    static_assert(has_turns || !is_game, "a game needs a public `bool has_turn(int agent) const`; if all agents act at once, it returns true");
+    static constexpr bool has_serialize = requires { &Own::serialize; } || requires(Own &object, Archive &archive) { object.serialize(archive); };
     static_assert(alignof(Own) <= 16, "the class may be aligned to at most 16 bytes");
 
     static Description &description() {
@@ -169,6 +185,10 @@ template <class Own> class Exported {
 
 public:
     static sandlot_environment environment() {
+        SANDLOT_REFUSE_UNUSABLE(describe, requires { &Own::describe; })
+        SANDLOT_REFUSE_UNUSABLE(metrics, requires { &Own::metrics; })
+        SANDLOT_REFUSE_UNUSABLE(render, requires { &Own::render; })
+        SANDLOT_REFUSE_UNUSABLE(serialize, has_serialize)
         if constexpr (requires { &Own::describe; }) description() = Own::describe();
         auto &[summary, version, deterministic, options] = description();
         sandlot_environment plain{.summary = summary, .version = version, .deterministic = deterministic, .state_size = sizeof(Own),
@@ -176,16 +196,18 @@ public:
         check_count(options.size(), SANDLOT_MAX_OPTIONS, "options");
         for (size_t index = 0; index < options.size(); index++) plain.options[index] = options[index].lend();
         if constexpr (!std::is_trivially_copyable_v<Own>) plain.release = [](sandlot_episode *episode) { own(episode).~Own(); };
-        if constexpr (requires { &Own::serialize; } || requires(Own &object, Archive &archive) { object.serialize(archive); }) {
+        if constexpr (has_serialize) {
             plain.save = [](sandlot_episode *episode, sandlot_buffer *out) { serialize(episode, out, false); };
             plain.load = [](sandlot_episode *episode, sandlot_buffer *in) { serialize(episode, in, true); };
         }
-        if constexpr (requires { &Own::has_turn; }) {
+        if constexpr (has_turns) {
             plain.has_turn = [](sandlot_episode *episode, uint32_t agent) -> bool { return own(episode).has_turn(static_cast<int>(agent)); };
         }
         if constexpr (requires { &Own::render; }) plain.render = [](sandlot_episode *episode) { return own(episode).render().release(); };
         return plain;
     }
 };
+
+#undef SANDLOT_REFUSE_UNUSABLE
 
 }  // namespace sandlot::detail
