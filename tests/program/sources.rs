@@ -1,6 +1,7 @@
 //! Source folders in place of components: Python with no build, and other languages built on demand.
 
 use std::fs;
+use std::os::unix::fs::PermissionsExt;
 
 use serde_json::Value;
 
@@ -137,6 +138,16 @@ fn a_fault_in_python_source_is_brief_and_names_its_line() {
     desk.run("show walk").ends(2, &["helper.py seems to be UTF-16, so save it as UTF-8"]);
     walk("import ctypes").run("show walk").ends(2, &["lacks that part of its standard library"]);
     walk("").run("train --env walk/plugin.py").ends(2, &["name its folder, `walk/`"]);
+}
+
+#[test]
+fn the_runner_is_made_again_for_another_compiler_and_serves_where_there_is_none() {
+    let desk = walk("");
+    desk.write("bin/componentize-py", "#!/bin/sh\n[ \"$1\" = --version ] && echo componentize-py 99.0.0\n");
+    fs::set_permissions(desk.path("bin/componentize-py"), fs::Permissions::from_mode(0o755)).unwrap();
+    let show = |path: &str| Output::of(desk.wrapped(&[], "show walk").env("PATH", desk.path(path)).spawn().unwrap());
+    show("bin").ends(2, &["preparing Python for plugins"]);
+    show("nowhere").ends(0, &[]);
 }
 
 #[test]

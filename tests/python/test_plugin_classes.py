@@ -130,6 +130,35 @@ def test_a_traceback_has_the_file_and_line_of_the_class(desk: Desk) -> None:
         sandlot.train(env=Broken, steps=64, device="cpu", settings=SMALL | {"limits.restarts": 0})
 
 
+def test_a_native_import_is_reported_at_its_own_line(desk: Desk) -> None:
+    class Native(OneStep):
+        def reset(self, rng: Random) -> list[float]:
+            return list(np.zeros(1))
+
+    line = Path(__file__).read_text().splitlines().index("import numpy as np") + 1
+    with pytest.raises(sandlot.SandlotError, match="plugin `native`.*`numpy` needs native code") as caught:
+        sandlot.train(env=Native)
+    assert f'File "test_plugin_classes.py", line {line}, in' in str(caught.value)
+    assert "plugin.py" not in str(caught.value)
+
+
+DOUBLED = """
+def doubled(function):
+    def wrapper(*arguments):
+        return 2 * function(*arguments)
+    return wrapper
+"""
+
+
+def test_a_decorator_needs_no_functools_wraps(desk: Desk) -> None:
+    Path("elsewhere.py").write_text(DOUBLED)
+    prize = f"from elsewhere import doubled as twice\n{DOUBLED}\n@twice\n@doubled\ndef prize():\n    return 1.5"
+    play = "with sandlot.make(Pay) as env:\n    env.reset()\n    print(env.step(0)[1])"
+    assert desk.run(f"{prize}\n{play}", PAY) == "6.0\n"
+    with desk.start(f"{DOUBLED}\ndef prize():\n    return 1\nprize = doubled(prize)\n{play}", PAY) as script:
+        assert "`prize` was wrapped after its definition" in script.communicate()[1]
+
+
 def test_what_cannot_be_copied_faithfully_is_refused(desk: Desk, monkeypatch: pytest.MonkeyPatch) -> None:
     class Tabled(OneStep):
         def reset(self, rng: Random) -> list[float]:

@@ -159,8 +159,12 @@ def test_each_group_of_a_game_has_its_policy(trained: Trained) -> None:
     assert found.mean_return == pytest.approx(game.evaluate(5, seed=3).mean_return, abs=1e-5)
     with pytest.raises(InputError, match="a policy for each of: cat, mouse"):
         game.predict(np.zeros(3))
-    with pytest.raises(InputError, match="none for `dog`"):
+    with pytest.raises(InputError, match="no group `dog`"):
         Predictor(game.checkpoint, "dog")
+    with pytest.raises(InputError, match="no group `dog`"):
+        sandlot.load(game.path, group="dog")
+    with pytest.raises(InputError, match="`group` does not apply"):
+        sandlot.load(trained("plain").path, group="cat")
     with pytest.raises(InputError, match="`group` does not apply"):
         Predictor(trained("plain").checkpoint, "cat")
 

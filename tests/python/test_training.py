@@ -128,6 +128,19 @@ def test_a_callback_that_asks_for_nonsense_is_told_so_after_a_checkpoint(result:
     assert caught.value.agent and caught.value.agent.step == 128
 
 
+def test_a_wrong_live_option_is_refused_after_the_last_update_too() -> None:
+    with pytest.raises(sandlot.InputError, match=r"no live option `algorithm\.lrr`"):
+        train(steps=64, callback=lambda row: {"algorithm.lrr": 0.1})
+    assert train("right", steps=64, callback=lambda row: {"algorithm.lr": 0.1}).step == 64
+
+
+def test_advice_names_a_folder_as_python_would() -> None:
+    train("it's mine", steps=64)
+    with pytest.raises(sandlot.InputError) as caught:
+        train("it's mine")
+    assert '`sandlot.load("it\'s mine").learn(steps)`' in str(caught.value)
+
+
 def test_an_exception_in_a_callback_comes_back_itself_after_a_checkpoint(
     desk: Desk, capsys: pytest.CaptureFixture[str]
 ) -> None:

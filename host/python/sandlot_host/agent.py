@@ -69,7 +69,7 @@ class Agent:
 
     def _point_at(self, run: str) -> None:
         """Makes this the agent of a checkpoint, which the host reads and checks."""
-        found = ask(["describe", "--", run])
+        found = ask(["describe", *names(group=self.group), "--", run])
         self.close()
         self.path = Path(os.path.abspath(found["run"]))
         self.checkpoint, self.step, self.settings = f"{self.path}{found['suffix']}", found["step"], found["settings"]

@@ -5,6 +5,7 @@ import inspect
 import linecache
 import sys
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from importlib.machinery import SourceFileLoader
@@ -41,10 +42,25 @@ class Definition:
         positions: Any = getattr(code, "co_positions", tuple)()
         return any(start <= (line, column) < end for line, _, column, end_column in positions if end_column)
 
+    def origin(self, line: int) -> str:
+        """The comment from which a plugin's traceback takes the file and line of the code below it."""
+        return f"# From {Path(self.file).name}, line {line}:\n"
+
+    def import_origin(self, name: str) -> str:
+        """The `origin` of a name's import. If that is in another cell of a notebook, the name's first use stands for it."""
+        imports = [
+            node.lineno
+            for node in ast.walk(ast.parse("".join(self.lines)))
+            if isinstance(node, (ast.Import, ast.ImportFrom))
+            and any(name == (alias.asname or alias.name.partition(".")[0]) for alias in node.names)
+        ]
+        uses = [node.lineno for node in ast.walk(self.node) if isinstance(node, ast.Name) and node.id == name]
+        return self.origin(imports[0] if imports else min(uses, default=self.first_line))
+
     def source(self, name: str) -> str:
-        """The statement, under a comment from which a plugin's traceback takes its file and line."""
+        """The statement, under its `origin`."""
         node, first = self.node, self.first_line
-        origin = f"# From {Path(self.file).name}, line {first}:\n"
+        origin = self.origin(first)
         if isinstance(node, ast.Lambda):
             return f"{origin}{name} = ({ast.get_source_segment(''.join(self.lines), node)})"
         text = "".join(self.lines[first - 1 : node.end_lineno]).rstrip()
@@ -52,15 +68,40 @@ class Definition:
         return "if True:\n" * (node.col_offset > 0) + origin + text
 
 
+def held_functions(value: Any, seen: frozenset[int] = frozenset()) -> Iterator[FunctionType]:
+    """The functions that a wrapper holds in its closure or its attributes, and those that they hold in turn."""
+    if not callable(value) or isinstance(value, type) or id(value) in seen:
+        return
+    held = list(getattr(value, "__dict__", {}).values())
+    for cell in value.__closure__ or () if isinstance(value, FunctionType) else ():
+        # A variable that has not been assigned has an empty cell.
+        with suppress(ValueError):
+            held.append(cell.cell_contents)
+    for own in held:
+        if isinstance(own, FunctionType):
+            yield own
+        yield from held_functions(own, seen | {id(value)})
+
+
+def undecorated(name: str, value: Any) -> FunctionType | None:
+    """The function that was defined under a name, if the name now stands for a wrapper without `functools.wraps`."""
+    if getattr(value, "__name__", None) == name:
+        return None
+    held = (own for own in held_functions(value) if own.__name__ == name)
+    return next((own for own in held if "<locals>" in own.__qualname__ or own.__globals__.get(name) is value), None)
+
+
 def functions_of(value: Any) -> list[FunctionType]:
     """A function itself, or those that were written in the body of a class."""
     found = []
-    for member in vars(value).values() if isinstance(value, type) else [value]:
+    for name, member in vars(value).items() if isinstance(value, type) else [(value.__name__, value)]:
         if isinstance(member, (classmethod, staticmethod)):
             member = member.__func__
         elif isinstance(member, (property, cached_property)):
             member = member.fget if isinstance(member, property) else member.func
         own = inspect.unwrap(member) if callable(member) else member
+        if isinstance(value, type) and getattr(own, "__name__", None) != name:
+            own = next((held for held in held_functions(own) if held.__qualname__ == f"{value.__qualname__}.{name}"), own)
         if isinstance(own, FunctionType) and own.__qualname__.startswith(value.__qualname__):
             found.append(own)
     return found

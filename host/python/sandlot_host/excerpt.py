@@ -19,7 +19,7 @@ from sandlot.options import Declared
 from sandlot.precheck import NATIVE_PACKAGES
 
 from . import definitions
-from .definitions import NotCopyable
+from .definitions import Definition, NotCopyable
 from .pickling import is_importable
 
 HEADING = "from __future__ import annotations\n"
@@ -77,7 +77,8 @@ class Excerpt:
 
     def __init__(self, module: str) -> None:
         self.module = module
-        self.imports: dict[str, None] = {}
+        self.imports: dict[str, str] = {}
+        """Each statement that comes before the entries, with the comment that says where it was written, or ""."""
         self.entries: dict[str, Entry] = {}
 
     def is_own(self, value: object) -> bool:
@@ -86,8 +87,8 @@ class Excerpt:
             return False
         return value.__module__ == self.module
 
-    def require(self, name: str, value: Any) -> None:
-        """Makes a name stand for a value in the file."""
+    def require(self, name: str, value: Any, user: Definition | None = None) -> None:
+        """Makes a name stand for a value in the file. `user` is the statement that refers to it."""
         if known := self.entries.get(name):
             if known.value is not value and not (is_literal(value) and repr(known.value) == repr(value)):
                 raise NotCopyable(
@@ -96,22 +97,28 @@ class Excerpt:
             return
         entry = self.entries[name] = Entry(value)
         if isinstance(value, ModuleType):
-            self.imports[f"import {value.__name__}" + f" as {name}" * (name != value.__name__)] = None
+            self.add_import(f"import {value.__name__}" + f" as {name}" * (name != value.__name__), name, user)
         elif is_literal(value):
             entry.text = f"{name} = {value!r}"
+        elif (inner := definitions.undecorated(name, value)) and inner.__module__ == self.module:
+            self.copy_definition(name, entry, inner)
         elif self.is_own(value) and value.__name__ not in (name, "<lambda>"):
             self.require(value.__name__, value)
             entry.text, entry.needs = f"{name} = {value.__name__}", [value.__name__]
         elif self.is_own(value) and is_made_tuple(value):
             self.copy_named_tuple(name, entry)
         elif self.is_own(value):
-            self.copy_definition(name, entry)
-        elif not self.import_member(name, value):
+            self.copy_definition(name, entry, value)
+        elif not self.import_member(name, value, user):
             self.copy_value(name, entry)
         # A name then follows all that it uses, unless they use each other.
         self.entries[name] = self.entries.pop(name)
 
-    def import_member(self, name: str, value: Any) -> bool:
+    def add_import(self, statement: str, name: str, user: Definition | None) -> None:
+        """Adds the import of a name, so that a failure of it is reported in the user's own file."""
+        self.imports.setdefault(statement, user.import_origin(name) if user else "")
+
+    def import_member(self, name: str, value: Any, user: Definition | None) -> bool:
         """Imports a value from the module that has it, if one does."""
         own_name = getattr(value, "__name__", name)
         homes = [getattr(value, "__module__", None), type(getattr(value, "__self__", value)).__module__]
@@ -119,20 +126,24 @@ class Excerpt:
             if isinstance(own_name, str) and getattr(sys.modules.get(home), own_name, None) is value:
                 if not is_importable(home):
                     raise NotCopyable(f"`{name}` is from `{home}`, which a new process cannot import")
-                self.imports[f"from {home} import {own_name}" + f" as {name}" * (name != own_name)] = None
+                self.add_import(f"from {home} import {own_name}" + f" as {name}" * (name != own_name), name, user)
                 return True
         return False
 
     def copy_named_tuple(self, name: str, entry: Entry) -> None:
         defaults = f"_{name}_defaults"
         self.require(defaults, tuple(entry.value._field_defaults.values()))
-        self.imports["from collections import namedtuple as _namedtuple"] = None
+        self.imports["from collections import namedtuple as _namedtuple"] = ""
         entry.text = f"{name} = _namedtuple({name!r}, {entry.value._fields!r}, rename=True, defaults={defaults})"
         entry.needs = [defaults]
 
-    def copy_definition(self, name: str, entry: Entry) -> None:
-        definition = definitions.find(entry.value)
-        entry.text, visible = definition.source(name), definitions.visible_names(entry.value, definition)
+    def copy_definition(self, name: str, entry: Entry, defined: Any) -> None:
+        """Copies the statement that made `defined`, which is the entry's value or a function that this wraps."""
+        definition = definitions.find(defined)
+        is_wrapped = defined is not entry.value or (not isinstance(defined, type) and hasattr(defined, "__wrapped__"))
+        if is_wrapped and not getattr(definition.node, "decorator_list", None):
+            raise NotCopyable(f"`{name}` was wrapped after its definition, and not by a decorator with `@` above it")
+        entry.text, visible = definition.source(name), definitions.visible_names(defined, definition)
         nodes = list(ast.walk(definition.node))
         markers = [
             (node.id, True, True) for node in nodes if isinstance(node, ast.Name) and node.id in DATACLASS_MARKERS
@@ -141,13 +152,14 @@ class Excerpt:
             if used == "__file__":
                 raise NotCopyable(f"`{name}` uses `__file__`, but the files beside {definition.file} are not copied")
             if used in visible and used not in (name, "__name__") and (is_sure or is_literal(visible[used])):
-                self.require(used, visible[used])
+                self.require(used, visible[used], definition)
                 entry.needs += [used] * is_eager
         # After `import os.path`, only the name `os` is seen.
         for node in (own for own in nodes if isinstance(own, ast.Attribute)):
             dotted = ast.unparse(node)
-            if dotted in sys.modules and sys.modules[dotted.partition(".")[0]] is visible.get(dotted.partition(".")[0]):
-                self.imports.update({f"import {dotted}": None} if dotted.partition(".")[0] in self.entries else {})
+            package = dotted.partition(".")[0]
+            if dotted in sys.modules and package in self.entries and sys.modules[package] is visible.get(package):
+                self.add_import(f"import {dotted}", package, definition)
 
     def copy_value(self, name: str, entry: Entry) -> None:
         def persistent_id(_: object, part: Any) -> str | None:
@@ -170,7 +182,7 @@ class Excerpt:
             type("Pickler", (pickle.Pickler,), {"persistent_id": persistent_id})(data, protocol=4).dump(entry.value)
         except (pickle.PicklingError, TypeError, AttributeError) as error:
             raise NotCopyable(f"the variable `{name}` cannot be copied: {error}") from None
-        self.imports[UNPICKLE] = None
+        self.imports[UNPICKLE] = ""
         entry.text = f"{name} = _unpickle({data.getvalue()!r})"
 
     def source(self) -> str:
@@ -185,7 +197,9 @@ class Excerpt:
 
         for name in self.entries:
             place(name, set())
-        return "\n\n".join([HEADING + "\n" + "\n".join(self.imports), *filter(None, ordered.values())]) + "\n"
+        # An import with no origin goes first, where no other's comment is above it.
+        imports = [origin + text for text, origin in sorted(self.imports.items(), key=lambda item: bool(item[1]))]
+        return "\n\n".join([HEADING + "\n" + "\n".join(imports), *filter(None, ordered.values())]) + "\n"
 
     def later_changes(self, source: str) -> Iterator[str]:
         """Runs the file, and compares its classes with the originals. Gives the assignments that make them the same."""

@@ -15,6 +15,7 @@ from sandlot.options import Error, Plugin
 from .definitions import NotCopyable
 from .errors import InputError
 from .excerpt import plugin_source
+from .wording import CLASS_FOLDERS
 
 
 def own_folder(plugin: type[Plugin]) -> Path | None:
@@ -47,7 +48,7 @@ def source_of(plugin: type[Plugin]) -> str:
 @cache
 def scratch() -> "tempfile.TemporaryDirectory[str]":
     """The place for this process's source folders, which is removed when it exits."""
-    return tempfile.TemporaryDirectory(prefix="sandlot-")
+    return tempfile.TemporaryDirectory(prefix=CLASS_FOLDERS)
 
 
 def as_path(value: Any) -> Any:

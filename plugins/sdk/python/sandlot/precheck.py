@@ -27,6 +27,9 @@ NATIVE_PACKAGES = {"Box2D", "cv2", "jax", "mujoco", "numba", "numpy", "pandas", 
 NEWER_SYNTAX = re.compile(r"""\btype\s+\w|\b(def|class)\s+\w+\s*\[|\bexcept\b|(?i:\br?[ft]r?["'])""")
 """What a line may have that the component's Python knows, and an older one does not."""
 
+ORIGIN = re.compile(r"# From (.+), line (\d+):$")
+"""A comment that says where the code below it was written, in a file that `sandlot.train` has put together."""
+
 package_folders: list[str] = []
 """The folders that are searched for packages before those of `sys.path`."""
 
@@ -38,6 +41,14 @@ def native_message(module: str) -> str:
         "Either write that part in plain Python or with the SDK's tensors,\n"
         "or run it outside the sandbox as a Gymnasium environment, as in `--env FILE.py:CLASS`."
     )
+
+
+def origin_of(lines: list[str], line: int) -> tuple[str, int] | None:
+    """The file and line that a line of some text was copied from, if a comment above it says so."""
+    for distance, text in enumerate(reversed(lines[: line - 1])):
+        if origin := ORIGIN.match(text):
+            return origin[1], int(origin[2]) + distance
+    return None
 
 
 def locate(name: str) -> list[str]:
@@ -104,8 +115,9 @@ def faults(folder: Path, file: Path, may_import: bool, seen: set[Path]) -> Itera
                     yield from faults(folder, stem / "__init__.py", may_import, seen)
                     yield from faults(folder, stem.with_name(f"{stem.name}.py"), may_import, seen)
             elif needs_extension(parts[0], may_import):
-                line = source.splitlines()[statement.lineno - 1].decode("utf-8-sig", "replace").strip()
-                where = f'  File "{file}", line {statement.lineno}, in <module>\n    {line}'
+                lines = [line.decode("utf-8-sig", "replace") for line in source.splitlines()]
+                name, number = origin_of(lines, statement.lineno) or (str(file), statement.lineno)
+                where = f'  File "{name}", line {number}, in <module>\n    {lines[statement.lineno - 1].strip()}'
                 yield f"{native_message(parts[0])}\n{heading}{where}"
 
 

@@ -3,7 +3,6 @@
 import glob
 import linecache
 import os
-import re
 import sys
 import traceback
 from pathlib import Path
@@ -11,10 +10,7 @@ from pathlib import Path
 from componentize_py_types import Err
 
 from . import options
-from .precheck import NATIVE_PACKAGES, native_message
-
-ORIGIN = re.compile(r"# From (.+), line (\d+):$")
-"""A comment that says where the code below it was written, in a file that `sandlot.train` has put together."""
+from .precheck import NATIVE_PACKAGES, native_message, origin_of
 
 
 class Source:
@@ -38,10 +34,7 @@ def keep_lines() -> None:
 def written_at(file: str, line: int) -> tuple[str, int]:
     """The file and line at which the author wrote a line of the running code."""
     lines = Source.lines.get(file) or linecache.getlines(file)
-    for distance, text in enumerate(reversed(lines[: line - 1])):
-        if origin := ORIGIN.match(text):
-            return origin[1], int(origin[2]) + distance
-    return file.removeprefix(Source.folder).removeprefix(".packages/"), line
+    return origin_of(lines, line) or (file.removeprefix(Source.folder).removeprefix(".packages/"), line)
 
 
 def place(file: str, line: int) -> str:

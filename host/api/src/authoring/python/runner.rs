@@ -1,12 +1,13 @@
 //! The runner: one component of Python and the SDK, which imports whatever source it is shown. It is made once, and cached.
 
 use std::fs;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use sandlot_contract::{Error, ErrorKind, Result};
 use xxhash_rust::xxh3::{Xxh3, xxh3_64};
 
-use super::{COMPILER, componentize, componentize_py};
+use super::{componentize, componentize_py};
 use crate::authoring::language::Language;
 use crate::authoring::listing::cannot_read;
 use crate::authoring::project::{Messages, Project, lock};
@@ -17,7 +18,7 @@ const ENTRY: &str = "from sandlot import runner\n\nrunner.prepare()";
 
 /// The runner's component. `before_making` is called first if it is not in the cache, and may refuse the wait.
 pub(super) fn component(tools: &Tools, before_making: impl FnOnce() -> Result<()>) -> Result<Vec<u8>> {
-    let path = tools.cache.map(|cache| cache.join(format!("python/runner-{:016x}", key(tools))));
+    let path = tools.cache.map(|cache| entry_in(&cache.join("python"), key(tools)));
     // An entry is the component, and then a checksum.
     let cached = || {
         let mut wasm = fs::read(path.as_ref()?).ok()?;
@@ -41,13 +42,25 @@ pub(super) fn component(tools: &Tools, before_making: impl FnOnce() -> Result<()
     Ok(wasm)
 }
 
-/// A hash of all that the runner is made from.
+/// The runner's file in the cache. Its name has a key and a hash of the installed compiler's version. Where no compiler is
+/// installed, a runner that any version has made will do.
+fn entry_in(folder: &Path, key: u64) -> PathBuf {
+    let stem = format!("runner-{key:016x}-");
+    let asked = componentize_py(None).ok().and_then(|compiler| Command::new(compiler).arg("--version").output().ok());
+    let version = asked.filter(|done| done.status.success()).map(|done| done.stdout);
+    let is_entry = |name: &String| name.starts_with(&stem) && !name.contains('.');
+    let any = || folder.read_dir().ok()?.filter_map(|entry| entry.ok()?.file_name().into_string().ok()).find(is_entry);
+    let named = |version: &[u8]| format!("{stem}{:016x}", xxh3_64(version));
+    folder.join(version.as_deref().map(named).or_else(any).unwrap_or_else(|| named(b"")))
+}
+
+/// A hash of all that the runner is made from, but for the compiler.
 fn key(tools: &Tools) -> u64 {
     let sdk = Language::Python.sdk();
     let files = ["wit", &sdk].into_iter().flat_map(|folder| embedded_under(tools.builtins, folder));
     let worlds = tools.builtins.sources.iter().copied().filter(|(path, _)| *path == "plugins/sdk/worlds.wit");
     let mut hasher = Xxh3::new();
-    for (name, content) in files.chain(worlds).chain([(COMPILER, ENTRY.as_bytes())]) {
+    for (name, content) in files.chain(worlds).chain([("entry", ENTRY.as_bytes())]) {
         hasher.update(name.as_bytes());
         hasher.update(content);
     }
