@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::rig::{Desk, SMALL, lines, number};
+use crate::rig::{Desk, Output, SMALL, lines, number};
 
 #[test]
 fn training_reports_and_logs_flat_rows() {
@@ -117,5 +117,20 @@ fn the_version_names_each_format_and_shells_get_completions() {
     for shell in ["bash", "zsh", "fish"] {
         let script = desk.run(&format!("completions {shell}")).ends(0, &[]).stdout;
         assert!(script.contains("json") && !script.contains("drive") && !script.contains("predict"), "{shell}");
+        let offers = |flag: &str| script.contains(&format!("--{flag}")) || script.contains(&format!("-l {flag} "));
+        assert!(offers("init") && !["trial", "adopt", "pin"].into_iter().any(offers), "{shell}");
     }
+}
+
+#[test]
+fn a_suggested_command_works_in_a_shell_whatever_the_folder_is_called() {
+    let desk = Desk::new();
+    let suggests = |line: &str, path: &str| {
+        let said = Output::of(desk.wrapped(&[], line).arg(path).spawn().unwrap()).ends(0, &[]).stderr;
+        said.split_once("next, try `sandlot ").unwrap().1.split('`').next().unwrap().to_owned()
+    };
+    assert_eq!(suggests("plugin new --kind env --lang c", "my games/walk"), "plugin check 'my games/walk'");
+    let next = suggests(&format!("train --env cartpole {SMALL} --steps 64 --out"), "Ann's $run");
+    let script = format!("exec \"$0\" {next} --episodes 1");
+    Output::of(desk.wrapped(&["sh", "-c", &script], "").spawn().unwrap()).ends(0, &[]);
 }

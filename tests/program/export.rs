@@ -124,6 +124,10 @@ fn safetensors_hold_the_weights_the_normalisers_and_the_bounds() {
     assert!(values("action.action.high") == [2.0] && values("obs.obs.mean").len() == 6);
     let (_, header) = safetensors::SafeTensors::read_metadata(&bytes).unwrap();
     assert!(header.metadata().as_ref().unwrap()["preprocess"].contains("\"frame_stack\":2"));
+    for _ in 0..3 {
+        desk.json("export run --out again.safetensors");
+        assert!(std::fs::read(desk.path("again.safetensors")).unwrap() == bytes, "the bytes of an export vary");
+    }
     desk.run("export run --out agent").ends(2, &["--format"]);
     desk.run("export nowhere --out agent.onnx").ends(2, &["holds no run"]);
 }

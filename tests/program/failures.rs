@@ -33,6 +33,14 @@ fn a_faulty_environment_is_named_and_the_work_so_far_is_saved() {
 }
 
 #[test]
+fn a_run_that_ends_before_ten_skipped_steps_says_that_it_has_skipped_some() {
+    let line = faulty("huge-reward") + &set(&format!("run.steps=192 {RAW}")) + " --json";
+    let done = Desk::new().run(&line).ends(0, &[]);
+    assert_eq!(done.stderr.matches("warning: a gradient step was skipped").count(), 1, "{}", done.stderr);
+    assert!(done.json()["hints"][0].as_str().unwrap().starts_with("Gradient steps were skipped"));
+}
+
+#[test]
 fn gradients_that_are_not_finite_are_skipped_and_ten_in_a_row_end_the_run() {
     for device in ["cpu", "gpu"] {
         let desk = Desk::new();

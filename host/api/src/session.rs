@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use sandlot_cluster::Hub;
 use sandlot_cluster::link::Runtime;
-use sandlot_contract::{Error, ErrorKind, Remarks, Result};
+use sandlot_contract::{Error, ErrorKind, Remarks, Result, shell_path};
 use sandlot_sandbox::{Choice, RestartBudget};
 use sandlot_train::{Checkpoint, Checkpoints, Ending, Job, Progress, RunFolder, Summary, Trainer, Training, Which};
 use serde_json::{Map, Value};
@@ -150,7 +150,7 @@ impl Attempt {
         let saved =
             RunFolder::create(&path).and_then(|folder| self.trainer.begin(&folder).and(self.store(job, &folder)));
         error.help(match saved {
-            Ok(_) => format!("its latest weights are saved; go on with `sandlot resume {}`", path.display()),
+            Ok(_) => format!("its latest weights are saved; go on with `sandlot resume {}`", shell_path(&path)),
             Err(problem) => format!("nor could it be saved elsewhere: {problem}"),
         })
     }
@@ -302,6 +302,11 @@ impl Session {
     pub fn set_option(&mut self, key: &str, value: f64) -> Result<()> {
         let attempt = self.attempt.as_mut().filter(|_| !matches!(self.next, Next::Nothing));
         attempt.ok_or_else(ended)?.trainer.set_option(key, value)
+    }
+
+    /// Fails where [`Session::set_option`] would refuse a key or a value. This also works once the session has ended.
+    pub fn check_option(&self, key: &str, value: f64) -> Result<()> {
+        self.attempt.as_ref().ok_or_else(ended)?.trainer.check_option(key, value)
     }
 
     /// How far the run has come.

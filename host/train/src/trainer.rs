@@ -133,6 +133,11 @@ impl Trainer {
         live::set(&self.job, &mut self.progress, key, value)
     }
 
+    /// Fails where [`Trainer::set_option`] would, and changes nothing.
+    pub fn check_option(&self, key: &str, value: f64) -> Result<()> {
+        live::set(&self.job, &mut self.progress.clone(), key, value)
+    }
+
     /// What the algorithm and its policies have decided for the user.
     pub fn remarks(&self) -> impl Iterator<Item = (&str, &Remarks)> {
         self.learners.recordings.iter().map(|recording| (recording.prefix.trim_end_matches('/'), &recording.remarks))

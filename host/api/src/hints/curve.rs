@@ -16,6 +16,7 @@ pub const SURE: f64 = 3.0;
 #[derive(Default)]
 struct Series {
     first: f64,
+    latest: f64,
     late_sum: f64,
     late_count: f64,
 }
@@ -56,6 +57,7 @@ impl LearningCurve {
             let is_late = number("step") >= Some((1.0 - LATE) * progress.step as f64);
             for (name, value) in row.iter().filter_map(|(name, value)| Some((name, value.as_f64()?))) {
                 let own = series.entry(name.clone()).or_insert(Series { first: value, ..Series::default() });
+                own.latest = value;
                 if is_late {
                     (own.late_sum, own.late_count) = (own.late_sum + value, own.late_count + 1.0);
                 }
@@ -73,6 +75,11 @@ impl LearningCurve {
     /// A metric's first value, if it ever had one.
     pub fn first(&self, name: &str) -> Option<f64> {
         self.series.get(name).map(|series| series.first)
+    }
+
+    /// A metric's value in the last row that has it.
+    pub fn latest(&self, name: &str) -> Option<f64> {
+        self.series.get(name).map(|series| series.latest)
     }
 
     /// A metric's mean at the run's end.

@@ -20,7 +20,7 @@ const MIN_EPISODES: u64 = 10;
 /// A sentence for each likely reason that a run has learned badly; none for a healthy run.
 pub fn find(job: &Job, summary: &Summary, folder: &Path) -> Vec<String> {
     let run = Diagnosis { job, summary, curve: LearningCurve::read(folder, &summary.progress) };
-    let mut hints = Vec::new();
+    let mut hints = Vec::from_iter(run.skipped_steps());
     for trainee in &job.trainees {
         let signs = [run.value_function(&trainee.prefix), run.entropy(&trainee.prefix), run.bounds(&trainee.prefix)];
         let whose = trainee.prefix.strip_suffix('/').map(|group| format!("In `{group}`: ")).unwrap_or_default();
@@ -64,6 +64,17 @@ impl Diagnosis<'_> {
         let usable = cures.iter().filter(|(key, _)| self.job.algorithm.options.contains_key(*key));
         let all = Vec::from_iter(usable.map(|(key, verb)| format!("{verb} `algorithm.{key}`")));
         if all.is_empty() { "change the options in `[algorithm]`".into() } else { all.join(", or ") }
+    }
+
+    /// Notes skipped gradient steps, unless they are too few to matter.
+    fn skipped_steps(&self) -> Option<String> {
+        let updates = self.summary.progress.updates;
+        let skipped = self.curve.latest("skipped_steps").filter(|&count| 10.0 * count > updates as f64)?;
+        Some(format!(
+            "Gradient steps were skipped, {skipped} in all, since their loss or their gradient was not finite; \
+             `--debug-numerics` finds the first such value. Make the rewards smaller, or {}.",
+            self.cure(&[("lr", "lower")])
+        ))
     }
 
     fn value_function(&self, prefix: &str) -> Option<String> {

@@ -13,6 +13,8 @@ use serde_json::{Value, json};
 pub use self::policy::Predictor;
 use crate::export::{self, Ports};
 use crate::registry::Registry;
+use crate::spaces;
+use crate::wording::did_you_mean;
 
 /// Which of a run's policies to predict with.
 #[derive(Clone, Copy, Default)]
@@ -64,11 +66,27 @@ pub fn own_spaces(world: &World, group: &Spec) -> Result<Value> {
     Ok(json!({ "observation": parts("observation"), "action": parts("action") }))
 }
 
-/// The group with this name, and the number of the trained policy that plays it.
-fn choose(job: &Job, name: Option<&str>) -> Result<(Group, usize)> {
-    if name.is_some() && !job.env.spec.is_game() {
+/// Refuses a name that is no group of a run's environment, as far as the run has stored its spaces. It loads no plugin.
+pub fn check_group(folder: &Path, name: &str) -> Result<()> {
+    spaces::stored_spec(folder).map_or(Ok(()), |spec| check_group_in(&spec, name))
+}
+
+fn check_group_in(spec: &Spec, name: &str) -> Result<()> {
+    if !spec.is_game() {
         return Err(Error::new("`group` does not apply: the environment is no game"));
     }
+    let groups = spec.groups();
+    let names = Vec::from_iter(groups.iter().map(|group| &*group.name));
+    if names.iter().any(|own| same_name(own, name)) {
+        return Ok(());
+    }
+    let help = format!("{}its groups are {}", did_you_mean(name, names.iter().copied()), names.join(", "));
+    Err(Error::new(format!("the game has no group `{name}`")).help(help))
+}
+
+/// The group with this name, and the number of the trained policy that plays it.
+fn choose(job: &Job, name: Option<&str>) -> Result<(Group, usize)> {
+    name.map_or(Ok(()), |name| check_group_in(&job.env.spec, name))?;
     let mut trained = Vec::new();
     for (group, casting) in job.env.spec.groups().into_iter().zip(&job.lineup.castings) {
         if let Player::Trainee(trainee) = casting.own {

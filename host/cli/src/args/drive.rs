@@ -26,6 +26,9 @@ pub enum Driven {
     Describe {
         /// The run: DIR for its last checkpoint, DIR@best or DIR@STEP
         run: String,
+        /// Refuse a run whose environment has no such group
+        #[arg(long)]
+        group: Option<String>,
     },
     /// Find the config key that another library's name for a setting stands for
     Key {

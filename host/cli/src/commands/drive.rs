@@ -21,7 +21,7 @@ use std::time::{Duration, Instant};
 use sandlot_api::agent::checkpoint_of;
 use sandlot_api::config::key_for;
 use sandlot_api::files::Vacancy;
-use sandlot_api::{Config, Registry, Session};
+use sandlot_api::{Config, Registry, Session, predict};
 use sandlot_contract::{Error, ErrorKind};
 use sandlot_train::{Checkpoints, Ending, Which};
 use serde::Deserialize;
@@ -59,7 +59,7 @@ fn carry_out(args: &Drive, registry: &Registry) -> Outcome {
         Driven::Resume(args) => (None, train::reopen(args, registry, &signals)?),
         Driven::Eval(args) => return eval::run(args, registry, true),
         Driven::Export(args) => return export::run(args, registry, true),
-        Driven::Describe { run } => return describe(run),
+        Driven::Describe { run, group } => return describe(run, group.as_deref()),
         Driven::Key { name } => return print(json!({ "key": key_for(name) })),
     };
     signals.listen(false)?;
@@ -149,8 +149,12 @@ fn step_to_end(session: &mut Session, caller: &Caller, signals: &Signals, sends_
         }
         if sends_rows && !session.rows().is_empty() && !signals.caught() {
             _ = print(json!({ "rows": session.rows(), "run": session.folder().to_str() }));
-            let options = caller.answer(signals).filter(|_| summary.is_none()).unwrap_or_default().set;
-            if let Err(error) = options.iter().try_for_each(|(key, &value)| session.set_option(key, value)) {
+            let options = caller.answer(signals).unwrap_or_default().set;
+            // After the last update there is nothing left to set, but a wrong key is still a mistake.
+            let outcome = options.iter().try_for_each(|(key, &value)| {
+                if summary.is_some() { session.check_option(key, value) } else { session.set_option(key, value) }
+            });
+            if let Err(error) = outcome {
                 refusal = Some(error.during("the callback's result"));
                 signals.stop.store(true, Ordering::SeqCst);
             }
@@ -174,9 +178,10 @@ fn step_to_end(session: &mut Session, caller: &Caller, signals: &Signals, sends_
 }
 
 /// Prints a checkpoint's run, its step and its settings. `suffix` names the same checkpoint after the run's folder.
-fn describe(run: &str) -> Outcome {
+fn describe(run: &str, group: Option<&str>) -> Outcome {
     let (folder, which) = checkpoint_of(run)?;
     Config::of_run(&folder)?;
+    group.map_or(Ok(()), |group| predict::check_group(&folder, group))?;
     let progress = Checkpoints::of(&folder).load(which)?.progress;
     let suffix = match which {
         Which::Last => String::new(),

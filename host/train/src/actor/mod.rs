@@ -246,8 +246,8 @@ impl Actor {
     }
 
     /// Appends the rows of this actor's environments to a checkpoint's arrays. Unless `whole`, the open episodes are
-    /// left out, and will restart on resuming.
-    pub fn save(&mut self, arrays: &mut Arrays, whole: bool) -> Result<()> {
+    /// left out, and will restart on resuming. Returns whether they have been saved.
+    pub fn save(&mut self, arrays: &mut Arrays, whole: bool) -> Result<bool> {
         arrays.append("env.episode", self.environments.episodes());
         // A wrapper that cannot be saved must not cost the run its weights.
         let saved = self.environments.save_wrappers().inspect_err(|error| {
@@ -257,7 +257,7 @@ impl Actor {
         for (index, states) in saved.iter().flatten().enumerate() {
             arrays.append_blobs(&format!("wrappers.{index}.{}", self.wrappers[index]), states);
         }
-        let Some(states) = whole.then(|| self.environments.save()).transpose()?.flatten() else { return Ok(()) };
+        let Some(states) = whole.then(|| self.environments.save()).transpose()?.flatten() else { return Ok(false) };
         arrays.append("env.return", &self.tally.totals);
         arrays.append("env.length", &self.tally.lengths);
         arrays.append_blobs("env.state", &states);
@@ -266,7 +266,7 @@ impl Actor {
             arrays.insert("env.wrappers", &[hashes.len()], hashes.as_bytes());
         }
         self.visit(&mut |name, bytes| arrays.append(&name, bytes));
-        Ok(())
+        Ok(true)
     }
 
     /// Gives each wrapper the state that it had in a job with `envs` environments. A wrapper that is new starts afresh.

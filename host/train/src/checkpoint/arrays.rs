@@ -34,6 +34,15 @@ struct Array {
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Arrays(BTreeMap<String, Array>);
 
+/// Orders a file's metadata by its keys. The `safetensors` crate writes it in the random order of a hash map.
+fn sort_metadata(file: &mut [u8]) {
+    let (length, rest) = file.split_first_chunk_mut().expect("a file starts with its header's length");
+    let text = &mut rest[..u64::from_le_bytes(*length) as usize];
+    let mut header: serde_json::Value = serde_json::from_slice(text).expect("the header is JSON");
+    header["__metadata__"].sort_all_objects();
+    serde_json::to_writer(text, &header).expect("the same entries take the same room");
+}
+
 impl Arrays {
     pub fn decode(file: &[u8]) -> Result<Self, SafeTensorError> {
         let own =
@@ -46,15 +55,21 @@ impl Arrays {
         self.encode_with(None)
     }
 
+    /// Like [`Arrays::encode`], with metadata.
     pub fn encode_with(&self, metadata: Option<std::collections::HashMap<String, String>>) -> Vec<u8> {
         let views = self
             .0
             .iter()
             .map(|(name, array)| Ok((name, TensorView::new(array.dtype, array.shape.clone(), &array.bytes)?)));
+        let has_metadata = metadata.is_some();
         let file = views
             .collect::<Result<Vec<_>, SafeTensorError>>()
             .and_then(|views| safetensors::serialize(views, metadata));
-        file.expect("each array's shape fits its bytes")
+        let mut file = file.expect("each array's shape fits its bytes");
+        if has_metadata {
+            sort_metadata(&mut file);
+        }
+        file
     }
 
     /// Every column of a table, as `[time, environment, ...]`.

@@ -245,8 +245,9 @@ impl Actors for LocalActors {
         self.reset(episode, moment)
     }
 
-    fn save(&self, arrays: &mut Arrays, whole: bool, _: u64) -> Result<()> {
-        self.each_actor(|actor, failed| actor.save(arrays, whole && !failed))
+    fn save(&self, arrays: &mut Arrays, mut whole: bool, _: u64) -> Result<()> {
+        // Episodes are restored all or not at all. So after one refusal no other instance is asked, to explain it again.
+        self.each_actor(|actor, failed| actor.save(arrays, whole && !failed).map(|saved| whole = saved))
     }
 
     fn restore(&self, arrays: &Arrays, moment: &Moment) -> Result<bool> {

@@ -129,7 +129,8 @@ impl Stretch {
         self.check_optimizers(trainer)
     }
 
-    /// Fails if an optimiser has skipped too many steps in a row, and then writes the batch into the folder.
+    /// Warns of the first step that an optimiser has skipped. Fails if one has skipped too many in a row, and then
+    /// writes the batch into the folder.
     pub fn check_optimizers(&self, trainer: &mut Trainer) -> Result<()> {
         for learner in &mut trainer.learners.all {
             let Some(name) = learner.failed_optimizer() else { continue };
@@ -141,6 +142,11 @@ impl Stretch {
                 self.folder.shown().join(FAILED_BATCH).display()
             );
             return Err(Error::new(message).during(&learner.recording.title).kind(ErrorKind::Numerics).help(help));
+        }
+        const SKIPPED: &str = "a gradient step was skipped, since its loss or its gradient was not finite; \
+                               `skipped_steps` in the metrics counts such steps, and `--debug-numerics` finds the cause";
+        if trainer.learners.all.iter().any(|learner| learner.skipped() > 0) && trainer.job.sandbox.runtime.is_news(SKIPPED) {
+            tracing::warn!("{SKIPPED}");
         }
         Ok(())
     }
