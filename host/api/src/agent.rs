@@ -69,7 +69,7 @@ impl Agent {
         let (world, lineup) = (&job.eval_env, &job.eval_lineup());
         let setup = Setup { world, lineup, recordings: &recordings, key: eval_key(&job.settings), exploring };
         let evaluator = Evaluator::new(&job.sandbox, &setup, job.settings.eval.episodes, job.settings.run.envs)?;
-        let weights = Weights::of(states, progress.moment());
+        let weights = evaluator.weights(&states, progress.moment());
         Ok(PlayableAgent { evaluator, settings: job.settings, weights, step: Some(progress.step) })
     }
 }

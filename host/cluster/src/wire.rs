@@ -4,6 +4,7 @@
 //! A *trainee* is one of the policies that the run trains. Only a game can have more than one.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use rkyv::rancor::Error as Rancor;
 use rkyv::util::AlignedVec;
@@ -14,7 +15,7 @@ use sandlot_train::{Snapshot, Weights};
 
 /// The version of the cluster protocol, which is sent before the first message and outside any archive. It also covers
 /// the config that a node is sent, so a new key in the config needs a new version.
-pub const VERSION: u32 = 2;
+pub const VERSION: u32 = 3;
 
 /// What a node does.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Archive, Serialize, Deserialize, serde::Serialize)]
@@ -119,8 +120,9 @@ pub enum Control {
 #[derive(Archive, Serialize)]
 pub struct Words<'a>(#[rkyv(with = AsVec)] pub &'a [u32]);
 
-/// The weights of each trained policy, as a list of slices, each with its offset in the policy's state.
-type Snapshots<'a> = Vec<Vec<(u64, Words<'a>)>>;
+/// The weights of each trained policy, as a list of slices, each with its offset in the policy's state. A slice
+/// is left out if it is the same as in the weights that were last sent on this connection.
+type Snapshots<'a> = Vec<Vec<(u64, Option<Words<'a>>)>>;
 
 /// [`Weights`] in the form in which they are sent.
 #[derive(Archive, Serialize)]
@@ -202,24 +204,38 @@ impl Bulk<'_> {
         rkyv::access::<_, Rancor>(bytes).map_err(|_| corrupt())
     }
 
-    /// Serialises weights as a bulk message. `order` is the leader's incarnation and the serial of the weights.
-    pub fn weights(weights: &Weights, order: (u64, u64)) -> Result<AlignedVec> {
-        fn parts(all: &[Snapshot]) -> Snapshots<'_> {
-            all.iter()
-                .map(|own| {
-                    own.parts().map(|(offset, values)| (offset as u64, Words(bytemuck::cast_slice(values)))).collect()
-                })
-                .collect()
-        }
-        let (current, past) = (
-            parts(&weights.current),
-            (!std::sync::Arc::ptr_eq(&weights.past, &weights.current)).then(|| parts(&weights.past)),
-        );
-        let size = current.iter().chain(past.iter().flatten()).flatten().map(|(_, words)| 4 * words.0.len()).sum();
+    /// Serialises weights as a bulk message, without the parts that they share with the weights `known` to the
+    /// receiver. `order` is the leader's incarnation and the serial of the weights.
+    pub fn weights(weights: &Weights, known: Option<&Weights>, order: (u64, u64)) -> Result<AlignedVec> {
+        let (current, past) = unknown_parts(weights, known);
+        let sent = current.iter().chain(past.iter().flatten()).flatten().filter_map(|(_, words)| words.as_ref());
+        let size = sent.map(|words| 4 * words.0.len()).sum();
         let set = weights.moment.set.iter().map(|(key, &value)| (key.clone(), value)).collect();
         Bulk::Weights(WireWeights { order, step: weights.moment.step, set, version: weights.version, current, past })
             .encode(size)
     }
+}
+
+/// The current weights, and the past ones if they differ, without the parts that they share with `known`.
+fn unknown_parts<'a>(weights: &'a Weights, known: Option<&Weights>) -> (Snapshots<'a>, Option<Snapshots<'a>>) {
+    let parts = |all: &'a [Snapshot], known: Option<&Arc<[Snapshot]>>| -> Snapshots<'a> {
+        let none = Snapshot::default();
+        let of_trainee = |(trainee, own): (usize, &'a Snapshot)| {
+            let shared = own.shared_with(known.and_then(|known| known.get(trainee)).unwrap_or(&none));
+            let words = |values: &'a [f32]| Words(bytemuck::cast_slice(values));
+            own.parts().zip(shared).map(|((at, values), shared)| (at as u64, (!shared).then(|| words(values)))).collect()
+        };
+        all.iter().enumerate().map(of_trainee).collect()
+    };
+    let has_past = !Arc::ptr_eq(&weights.past, &weights.current);
+    let past = has_past.then(|| parts(&weights.past, known.map(|known| &known.past)));
+    (parts(&weights.current, known.map(|known| &known.current)), past)
+}
+
+/// For each part of the weights, whether [`Bulk::weights`] leaves it out. Receivers with equal lists get equal messages.
+pub(crate) fn omissions(weights: &Weights, known: Option<&Weights>) -> Vec<bool> {
+    let (current, past) = unknown_parts(weights, known);
+    current.iter().chain(past.iter().flatten()).flatten().map(|(_, words)| words.is_none()).collect()
 }
 
 impl ArchivedWords<'_> {
@@ -231,24 +247,28 @@ impl ArchivedWords<'_> {
 }
 
 impl ArchivedWireWeights<'_> {
-    /// Copies the weights out of the message.
-    pub fn to_weights(&self) -> Weights {
-        let read = |all: &rkyv::Archived<Snapshots>| -> std::sync::Arc<[Snapshot]> {
-            let values = |words: &ArchivedWords| {
-                Vec::from_iter(words.0.iter().map(|word| f32::from_bits(word.to_native()))).into_iter()
-            };
-            all.iter()
-                .map(|own| Snapshot::of_parts(own.iter().map(|part| (part.0.to_native() as usize, values(&part.1)))))
-                .collect()
+    /// Copies the weights out of the message. They share the parts that it leaves out with `known`, which must be the
+    /// weights that last came on this connection.
+    pub fn to_weights(&self, known: Option<&Weights>) -> Result<Weights> {
+        let read = |all: &rkyv::Archived<Snapshots>, known: Option<&Arc<[Snapshot]>>| {
+            let snapshots = all.iter().enumerate().map(|(trainee, own)| {
+                let parts = own.iter().enumerate().map(|(index, part)| {
+                    let offset = part.0.to_native() as usize;
+                    let values = match part.1.as_ref() {
+                        Some(words) => words.0.iter().map(|word| f32::from_bits(word.to_native())).collect(),
+                        None => known?.get(trainee)?.part(index, offset)?.clone(),
+                    };
+                    Some((offset, values))
+                });
+                parts.collect::<Option<_>>().map(Snapshot::of_parts)
+            });
+            snapshots.collect::<Option<Arc<[_]>>>().ok_or_else(unexpected)
         };
-        let current = read(&self.current);
+        let current = read(&self.current, known.map(|known| &known.current))?;
+        let past = self.past.as_ref().map_or(Ok(current.clone()), |past| read(past, known.map(|known| &known.past)))?;
         let set = self.set.iter().map(|entry| (entry.0.to_string(), entry.1.to_native()));
-        Weights {
-            moment: Moment { step: self.step.to_native(), set: std::sync::Arc::new(set.collect()) },
-            version: self.version.to_native(),
-            past: self.past.as_ref().map_or(current.clone(), read),
-            current,
-        }
+        let moment = Moment { step: self.step.to_native(), set: Arc::new(set.collect()) };
+        Ok(Weights { moment, version: self.version.to_native(), current, past })
     }
 }
 
@@ -263,4 +283,33 @@ pub(crate) fn corrupt() -> Error {
 
 pub(crate) fn unexpected() -> Error {
     Error::new("it sent a message that the protocol does not allow here")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_parts_that_have_changed_are_sent() -> Result<()> {
+        let frozen: Arc<[f32]> = vec![7.0; 10_000].into();
+        let version = |head: f32| Arc::from([Snapshot::of_parts(vec![(0, frozen.clone()), (10_000, [head].into())])]);
+        let moment = Moment { step: 0, set: Arc::default() };
+        let weights = |head, past| Weights { moment: moment.clone(), version: 0, current: version(head), past };
+        let receive = |message: &[u8], known: Option<&Weights>| match Bulk::access(message)? {
+            ArchivedBulk::Weights(sent) => sent.to_weights(known),
+            _ => Err(unexpected()),
+        };
+        let (first, second) = (weights(1.0, version(-1.0)), weights(2.0, version(-2.0)));
+        let known = receive(&Bulk::weights(&first, None, (0, 1))?, None)?;
+        let message = Bulk::weights(&second, Some(&first), (0, 2))?;
+        assert!(message.len() < 1000);
+        assert_eq!(omissions(&second, Some(&first)), [true, false, true, false]);
+
+        let found = receive(&message, Some(&known))?;
+        assert!(found.current[0].parts().eq(second.current[0].parts()));
+        assert!(found.past[0].parts().eq(second.past[0].parts()));
+        assert_eq!(Vec::from_iter(found.current[0].shared_with(&known.current[0])), [true, false]);
+        assert!(receive(&message, None).is_err(), "a part that never came cannot be left out");
+        Ok(())
+    }
 }

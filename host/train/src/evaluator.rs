@@ -5,16 +5,16 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use sandlot_contract::{Result, Spec, Split};
+use sandlot_contract::{Moment, Result, Spec, Split};
 use sandlot_envs::{Beginning, Environments};
 use sandlot_sandbox::{Picture, Recording, Sandbox};
-use sandlot_tensor::{Device, Team};
+use sandlot_tensor::{Device, Team, merge_ranges};
 
 use crate::actor::{Actor, Setup, Wave};
 use crate::episodes::{Episode, Episodes, mean, metric_names};
 use crate::job::Job;
 use crate::standing::Standing;
-use crate::weights::Weights;
+use crate::weights::{Snapshots, Weights};
 
 const MAX_SLOTS: usize = 128;
 /// How long an evaluation runs before it first says how far it has come, and then the time between such lines.
@@ -137,6 +137,14 @@ impl Evaluator {
     /// Whether the environment is an outside program.
     pub fn is_served(&self) -> bool {
         self.served
+    }
+
+    /// The weights to evaluate, given each trainee's whole state. They hold only what acting reads.
+    pub fn weights(&self, states: &[Vec<f32>], moment: Moment) -> Weights {
+        let snapshot = |(trainee, state): (usize, &Vec<f32>)| {
+            Snapshots::new(&merge_ranges(self.actor.reads(trainee)), &[]).take(state)
+        };
+        Weights::of_snapshots(states.iter().enumerate().map(snapshot), moment)
     }
 
     /// The evaluator for a job's evaluations during training.

@@ -22,8 +22,20 @@ pub struct Snapshot {
 
 impl Snapshot {
     /// Makes a snapshot from each part's offset in the state, and its values.
-    pub fn of_parts(parts: impl Iterator<Item = (usize, impl Iterator<Item = f32>)>) -> Self {
-        Self { parts: parts.map(|(offset, values)| (offset, values.collect())).collect() }
+    pub fn of_parts(parts: Vec<(usize, Arc<[f32]>)>) -> Self {
+        Self { parts }
+    }
+
+    /// The values of the part with this index, if there is one and it lies at `offset`.
+    pub fn part(&self, index: usize, offset: usize) -> Option<&Arc<[f32]>> {
+        self.parts.get(index).filter(|(place, _)| *place == offset).map(|(_, values)| values)
+    }
+
+    /// For each part, whether an earlier snapshot has that very part too.
+    pub fn shared_with(&self, earlier: &Self) -> impl Iterator<Item = bool> {
+        self.parts.iter().enumerate().map(move |(index, (offset, values))| {
+            earlier.part(index, *offset).is_some_and(|known| Arc::ptr_eq(known, values))
+        })
     }
 
     /// Each part, with its offset in the state.
@@ -83,10 +95,10 @@ impl Received {
     /// Writes those parts of a snapshot into the engine that it does not have already.
     pub fn write(&mut self, snapshot: &Snapshot, engine: &mut Engine) -> Result<()> {
         // After a failure the engine has parts of both snapshots, and so counts as having none.
-        let Snapshot { parts: old } = std::mem::take(&mut self.0);
-        for (index, (offset, values)) in snapshot.parts.iter().enumerate() {
-            if !old.get(index).is_some_and(|(place, known)| place == offset && Arc::ptr_eq(known, values)) {
-                engine.write(*offset, values)?;
+        let old = std::mem::take(&mut self.0);
+        for ((offset, values), is_known) in snapshot.parts().zip(snapshot.shared_with(&old)) {
+            if !is_known {
+                engine.write(offset, values)?;
             }
         }
         self.0 = snapshot.clone();
@@ -110,8 +122,11 @@ pub struct Weights {
 impl Weights {
     /// Makes weights from each trainee's whole state, at a moment of the run.
     pub fn of(states: Vec<Vec<f32>>, moment: Moment) -> Self {
-        let whole = |values: Vec<f32>| Snapshot { parts: vec![(0, values.into())] };
-        let current: Arc<[_]> = states.into_iter().map(whole).collect();
+        Self::of_snapshots(states.into_iter().map(|values| Snapshot { parts: vec![(0, values.into())] }), moment)
+    }
+
+    pub(crate) fn of_snapshots(snapshots: impl Iterator<Item = Snapshot>, moment: Moment) -> Self {
+        let current: Arc<[_]> = snapshots.collect();
         Self { moment, version: 0, past: current.clone(), current }
     }
 }
@@ -179,7 +194,6 @@ mod tests {
         snapshots.outdate(3..4);
         let after = snapshots.take(&state);
         assert_eq!(Vec::from_iter(after.parts()), [(0, &[0.0, 0.0][..]), (2, &[0.0, 1.0]), (6, &[0.0]), (7, &[0.0])]);
-        let shared = before.parts.iter().zip(&after.parts).map(|((_, old), (_, new))| Arc::ptr_eq(old, new));
-        assert_eq!(Vec::from_iter(shared), [true, false, true, true]);
+        assert_eq!(Vec::from_iter(after.shared_with(&before)), [true, false, true, true]);
     }
 }

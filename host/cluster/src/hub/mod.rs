@@ -2,6 +2,7 @@
 
 mod collective;
 mod fragments;
+mod published;
 mod serve;
 mod status;
 
@@ -21,6 +22,7 @@ use sandlot_tensor::{Collective, Column, Table};
 use sandlot_train::{ClusterSettings, Delivery, Demand, Evaluation, Job, Remote, Weights};
 use tokio::sync::{mpsc, watch};
 
+use self::published::Published;
 use crate::link::Message;
 use crate::protocol::{Leader, NodeId, Slow, Terms};
 use crate::secret::Secret;
@@ -89,10 +91,8 @@ pub struct Hub {
     /// The fragments and failures that wait for the trainer. The channel has no bound of its own, since an actor sends
     /// only the fragments that it has credits for.
     deliveries: (Sender<Result<Delivery>>, Receiver<Result<Delivery>>),
-    /// The newest weights, with their serial number.
-    published: watch::Sender<Option<(Weights, u64)>>,
-    /// The newest weights as a message, ready to be sent to every actor.
-    serialised: watch::Sender<Option<Arc<AlignedVec>>>,
+    /// The newest weights.
+    published: watch::Sender<Option<Arc<Published>>>,
     connections: AtomicU64,
 }
 
@@ -135,7 +135,6 @@ impl Hub {
             changed: Condvar::new(),
             deliveries: crossbeam_channel::unbounded(),
             published: watch::Sender::new(None),
-            serialised: watch::Sender::new(None),
             connections: 0.into(),
             settings,
             incarnation,
@@ -168,7 +167,6 @@ impl Hub {
             compress,
         });
         self.runtime.spawn(self.clone().accept());
-        self.runtime.spawn(self.clone().serialise());
         self.runtime.spawn(self.clone().watch(stop.clone()));
 
         let ClusterSettings { actors, learners, evaluators, start_seconds, .. } = self.settings;
@@ -289,7 +287,7 @@ impl Remote for Hub {
         let state = &mut *self.state.lock();
         (state.machine.serial, state.version, state.step) =
             (state.machine.serial + 1, weights.version, weights.moment.step);
-        self.published.send_replace(Some((weights, state.machine.serial)));
+        self.published.send_replace(Some(Arc::new(Published::new(weights, (self.incarnation, state.machine.serial)))));
     }
 
     fn ask(&self, demand: Demand) {
@@ -303,7 +301,7 @@ impl Remote for Hub {
     fn evaluate(&self, weights: &Weights) -> Option<Receiver<Evaluation>> {
         let node = *self.state.lock().ready(Role::Evaluator).find(|(_, peer)| peer.evaluation.is_none())?.0;
         let (message, (sender, result)) =
-            (Bulk::weights(weights, (self.incarnation, 0)).ok()?, crossbeam_channel::bounded(1));
+            (Bulk::weights(weights, None, (self.incarnation, 0)).ok()?, crossbeam_channel::bounded(1));
         let mut state = self.state.lock();
         let peer = state.peers.get_mut(&node)?;
         peer.bulk.try_send(message.into()).ok()?;

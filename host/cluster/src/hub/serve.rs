@@ -1,4 +1,4 @@
-//! The leader's tasks: one for each connection, one that serialises weights, and one that watches the time.
+//! The leader's tasks: one for each connection, and one that watches the time.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -28,19 +28,6 @@ impl Hub {
     pub(super) async fn accept(self: Arc<Self>) {
         while let Some(incoming) = self.endpoint.accept().await {
             tokio::spawn(self.clone().connect(incoming));
-        }
-    }
-
-    /// Serialises each set of weights that is published, once for all actors.
-    pub(super) async fn serialise(self: Arc<Self>) {
-        let mut published = self.published.subscribe();
-        loop {
-            let newest = published.borrow_and_update().clone();
-            match newest.map(|(weights, serial)| Bulk::weights(&weights, (self.incarnation, serial))).transpose() {
-                Ok(message) => drop(self.serialised.send_replace(message.map(Arc::new))),
-                Err(error) => self.fail(error),
-            }
-            _ = published.changed().await;
         }
     }
 
@@ -243,7 +230,7 @@ impl Hub {
     }
 
     /// Sends the plugins that a node lacks, and then its bulk messages. An actor that is slow to take weights skips to
-    /// the newest.
+    /// the newest, and no actor is sent a part of the weights that it has.
     async fn send(
         &self,
         role: Role,
@@ -255,20 +242,22 @@ impl Hub {
             let plugin = &self.job.choices().find(|choice| choice.plugin.hash == *hash).ok_or_else(unexpected)?.plugin;
             outlet.send(&Bulk::Plugin(&plugin.wasm).encode(plugin.wasm.len())?.into()).await?;
         }
-        let mut weights = self.serialised.subscribe();
+        let mut weights = self.published.subscribe();
         weights.mark_changed();
         if role != Role::Actor {
             loop {
                 outlet.send(&queued.recv().await.ok_or_else(unexpected)?).await?;
             }
         }
-        let (transmitted, mut awaited) = (|| connection.stats().udp_tx.bytes, 0);
+        let (transmitted, mut awaited, mut known) = (|| connection.stats().udp_tx.bytes, 0, None);
         while weights.changed().await.is_ok() {
             // Weights that queued behind others on a slow link would be stale when they arrived.
             while transmitted() < awaited {
                 tokio::time::sleep(Duration::from_millis(1)).await;
             }
-            let Some(message) = weights.borrow_and_update().clone() else { continue };
+            let Some(newest) = weights.borrow_and_update().clone() else { continue };
+            let message = newest.message(known.as_ref()).inspect_err(|error| self.fail(error.clone()))?;
+            known = Some(newest.weights.clone());
             let before = (transmitted(), outlet.written);
             outlet.send(&message).await?;
             awaited = before.0 + outlet.written - before.1;

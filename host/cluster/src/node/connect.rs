@@ -282,11 +282,13 @@ async fn send_all(mut outlet: Outlet, mut queued: mpsc::Receiver<Arc<AlignedVec>
 /// Receives bulk messages, and passes them on as events. An actor's weights go into `newest` instead, replacing any
 /// that it has not taken.
 async fn receive_all(mut inlet: Inlet, heard: &mpsc::Sender<Event>, newest: Option<Arc<Newest>>) -> Result<()> {
+    let mut known = None;
     loop {
         let message = inlet.receive(|| MAX_BULK).await?;
         if let (Some(newest), ArchivedBulk::Weights(sent)) = (&newest, Bulk::access(message.bytes())?) {
-            let weights = (sent.to_weights(), (sent.order.0.to_native(), sent.order.1.to_native()));
-            if newest.lock().replace(weights).is_none() {
+            let (weights, order) = (sent.to_weights(known.as_ref())?, (sent.order.0.to_native(), sent.order.1.to_native()));
+            known = Some(weights.clone());
+            if newest.lock().replace((weights, order)).is_none() {
                 _ = heard.try_send(Event::Weights);
             }
         } else {

@@ -95,8 +95,9 @@ pub(super) fn evaluate(session: &Session, node: &NodeJob) -> Outcome<()> {
         let Ok(ArchivedBulk::Weights(sent)) = Bulk::access(message.bytes()) else {
             return Err(Departure::Lost(unexpected()));
         };
+        let weights = sent.to_weights(None).map_err(Departure::Lost)?;
         let found = evaluator
-            .run_or_restart(&sent.to_weights(), node.job.settings.eval.max_length, &session.halt)
+            .run_or_restart(&weights, node.job.settings.eval.max_length, &session.halt)
             .map_err(Departure::Failed)?;
         let numbers = |Evaluation { episodes, mean_return, std_return, mean_length, unfinished, metrics, .. }| {
             let first = [episodes as f64, mean_return, std_return, mean_length, unfinished as f64];

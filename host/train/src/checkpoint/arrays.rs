@@ -134,6 +134,13 @@ impl Arrays {
         self.0.get(name).filter(|array| array.dtype == T::DTYPE).map(|array| bytemuck::pod_collect_to_vec(&array.bytes))
     }
 
+    /// Copies an array into `target`, if it exists with that type and length. Returns whether it does.
+    pub fn copy_into<T: Element>(&self, name: &str, target: &mut [T]) -> bool {
+        let target: &mut [u8] = bytemuck::cast_slice_mut(target);
+        let found = self.0.get(name).filter(|array| array.dtype == T::DTYPE && array.bytes.len() == target.len());
+        found.map(|array| target.copy_from_slice(&array.bytes)).is_some()
+    }
+
     /// The values in the range `rows` of an array, if it exists with this type and has `len` values in all.
     pub fn rows<T: Element>(&self, name: &str, len: usize, rows: Range<usize>) -> Option<Vec<T>> {
         self.get(name).filter(|all| all.len() == len).map(|all| all[rows].to_vec())

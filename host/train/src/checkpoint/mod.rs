@@ -124,13 +124,14 @@ impl Checkpoint {
         let mut unused = std::collections::BTreeSet::from_iter(self.weights.names());
         for (trainee, name, variable) in variables(recordings).filter(|(.., variable)| is_weight(variable)) {
             let (VariableInfo { dims, range, .. }, name) = (variable, &*name);
-            let found = self.weights.shape(name).zip(self.weights.get::<f32>(name));
-            let (shape, saved) = found.ok_or_else(|| misfit(format!("it has no `{name}`")))?;
-            if shape != dims {
+            if let Some(shape) = self.weights.shape(name).filter(|shape| shape != dims) {
                 return Err(misfit(format!("its `{name}` is {shape:?}, not {dims:?}")));
             }
-            check_finite(name, &saved)?;
-            states[trainee][range.clone()].copy_from_slice(&saved);
+            let values = &mut states[trainee][range.clone()];
+            if !self.weights.copy_into(name, values) {
+                return Err(misfit(format!("it has no `{name}`")));
+            }
+            check_finite(name, values)?;
             unused.remove(name);
         }
         unused.first().map_or(Ok(()), |name| Err(misfit(format!("nothing here uses its `{}`", name.escape_debug()))))
@@ -142,16 +143,15 @@ impl Checkpoint {
         self.load_weights(recordings, states)?;
         for (trainee, name, variable) in variables(recordings).filter(|(.., variable)| variable.role == Role::Progress)
         {
-            if let Some(saved) = self.state.get::<f32>(&name).filter(|saved| saved.len() == variable.range.len()) {
-                states[trainee][variable.range.clone()].copy_from_slice(&saved);
-            }
+            self.state.copy_into(&name, &mut states[trainee][variable.range.clone()]);
         }
         Ok(())
     }
 }
 
 fn check_finite(name: &str, values: &[f32]) -> Result<()> {
-    if values.iter().all(|value| value.is_finite()) {
+    // Unlike `all`, a fold vectorises.
+    if values.iter().fold(true, |so_far, value| so_far & value.is_finite()) {
         return Ok(());
     }
     let error = Error::new(format!("the weight `{name}` is not finite")).kind(ErrorKind::Numerics);

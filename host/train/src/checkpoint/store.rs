@@ -145,7 +145,8 @@ impl Checkpoints {
         let sums = String::from_utf8_lossy(&read(SUMS)?).into_owned();
         let checked = |name: &str| {
             let bytes = read(name)?;
-            let whole = sums.lines().any(|line| line == sum_line(name, &bytes));
+            let expected = sum_line(name, &bytes);
+            let whole = sums.lines().any(|line| line == expected);
             if whole { Ok(bytes) } else { Err(Unreadable::Damaged(format!("{name} does not match its checksum"))) }
         };
         let manifest = checked(FILES[2])?;
