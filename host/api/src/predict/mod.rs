@@ -4,6 +4,7 @@ mod memory;
 mod policy;
 
 use std::path::Path;
+use std::sync::Arc;
 
 use sandlot_contract::{Error, Group, Result, Spec, same_name};
 use sandlot_envs::World;
@@ -71,7 +72,7 @@ pub fn check_group(folder: &Path, name: &str) -> Result<()> {
     spaces::stored_spec(folder).map_or(Ok(()), |spec| check_group_in(&spec, name))
 }
 
-fn check_group_in(spec: &Spec, name: &str) -> Result<()> {
+fn check_group_in(spec: &Arc<Spec>, name: &str) -> Result<()> {
     if !spec.is_game() {
         return Err(Error::new("`group` does not apply: the environment is no game"));
     }

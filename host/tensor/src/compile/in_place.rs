@@ -16,10 +16,7 @@ pub(super) fn remove_copies(plan: &mut Plan) {
     if !plan.steps().any(|step| matches!(step, Step::Copy(_))) {
         return;
     }
-    // A variable and the source of an assignment are also used outside all steps.
-    let mut mentions: Vec<usize> = plan.buffers.iter().map(|buffer| buffer.state.is_some().into()).collect();
-    let in_steps = plan.phases.iter().flat_map(|phase| &phase.steps).flat_map(Step::buffers);
-    in_steps.chain(plan.commits.iter().map(|&(buffer, _)| buffer)).for_each(|buffer| mentions[buffer] += 1);
+    let mentions = plan.mentions();
     let mut merger = Merger { mentions, homes: (0..plan.buffers.len()).collect(), buffers: &mut plan.buffers };
     plan.phases.iter_mut().for_each(|phase| merger.merge(&mut phase.steps, &[]));
     plan.commits.iter_mut().for_each(|(buffer, _)| *buffer = merger.homes[*buffer]);

@@ -73,8 +73,21 @@ impl Arena {
     /// Fills in `places` for each buffer that `len` gives a size for. A buffer holds its memory from the first step
     /// that uses it to the last.
     pub fn place(&mut self, plan: &Plan, len: impl Fn(BufferId) -> Option<usize>, places: &mut [Place]) {
+        self.place_homes(plan, |buffer| buffer, len, places);
+    }
+
+    /// [`Arena::place`] where some buffers are parts of others. Each use of a buffer counts as a use of its `home`, and
+    /// only homes are placed.
+    pub fn place_homes(
+        &mut self,
+        plan: &Plan,
+        home: impl Fn(BufferId) -> BufferId,
+        len: impl Fn(BufferId) -> Option<usize>,
+        places: &mut [Place],
+    ) {
         let (mut uses, mut first) = (Vec::new(), vec![usize::MAX; plan.buffers.len()]);
         plan.phases.iter().for_each(|phase| list_uses(&phase.steps, &mut uses, &mut first));
+        uses.iter_mut().flatten().for_each(|buffer| *buffer = home(*buffer));
         let mut last = vec![0; plan.buffers.len()];
         uses.iter().enumerate().for_each(|(step, buffers)| buffers.iter().for_each(|&buffer| last[buffer] = step));
         plan.commits.iter().for_each(|&(buffer, _)| last[buffer] = usize::MAX);

@@ -16,7 +16,7 @@ mod schedule;
 mod specialise;
 mod watch;
 
-pub(crate) use kernel::{Index, Instr, Kernel, Term};
+pub(crate) use kernel::{Index, Instr, Kernel, Line, Term};
 pub(crate) use memory::{Arena, Place};
 pub(crate) use specialise::{Setting, specialise};
 
@@ -131,6 +131,14 @@ impl Plan {
     /// Every step that is no loop, those inside loops included.
     pub fn steps(&self) -> impl Iterator<Item = &Step> {
         self.phases.iter().flat_map(|phase| &phase.steps).flat_map(Step::leaves)
+    }
+
+    /// How often the plan mentions each buffer. A variable and the source of an assignment count once outside all steps.
+    pub fn mentions(&self) -> Vec<usize> {
+        let mut mentions: Vec<usize> = self.buffers.iter().map(|buffer| buffer.state.is_some().into()).collect();
+        let in_steps = self.phases.iter().flat_map(|phase| &phase.steps).flat_map(Step::buffers);
+        in_steps.chain(self.commits.iter().map(|&(buffer, _)| buffer)).for_each(|buffer| mentions[buffer] += 1);
+        mentions
     }
 
     /// An estimate of the number of arithmetic operations in one minibatch.

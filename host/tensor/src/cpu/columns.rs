@@ -1,8 +1,12 @@
-//! Moves one feature of a slice's rows between a column of the table, where rows lie one after another, and a kernel.
+//! Moves features of a slice's rows between a column of the table, where rows lie one after another, and a kernel.
+
+use pulp::{Simd, WithSimd};
 
 use super::LANES;
 use super::frame::Frame;
 use super::math::pick;
+use super::registers::TILE;
+use super::transpose::{BLOCK, transpose};
 use crate::shape::Lead;
 use crate::table::{Column, Dtype};
 
@@ -61,6 +65,64 @@ unsafe fn read_as<T: Copy>(
         for (out, &row) in out[whole..].iter_mut().zip(&rows[whole..]) {
             *out = convert(first.add(row as usize * width).read());
         }
+    }
+}
+
+/// Reads consecutive features of a column at once, which is several times faster than a [`read`] for each. Only
+/// [`ReadMany::new`] makes one.
+pub(super) struct ReadMany<'a> {
+    frame: &'a Frame<'a>,
+    lead: Lead,
+    column: usize,
+    first: usize,
+    out: &'a mut [f32],
+}
+
+impl<'a> ReadMany<'a> {
+    /// For as many features, from `first` on, as fill `out`. They must be whole [`BLOCK`]s, and fit a [`TILE`].
+    ///
+    /// # Safety
+    /// As for [`read`], for each of the features.
+    #[inline(always)]
+    pub unsafe fn new(frame: &'a Frame, lead: Lead, Column(column): Column, first: usize, out: &'a mut [f32]) -> Self {
+        Self { frame, lead, column, first, out }
+    }
+
+    /// Fills `staged` with each row's features, side by side.
+    #[inline(always)]
+    fn stage<T: Copy>(&self, staged: &mut [f32], features: usize, convert: impl Fn(T) -> f32) {
+        let (width, start) = (self.frame.layout.formats[self.column].1, self.frame.columns[self.column].0.cast::<T>());
+        // SAFETY: by the terms of `new`, the rows are numbered and these features of theirs can be read. Each caller
+        // gives the column's own type.
+        unsafe {
+            for (index, &row) in self.frame.rows(self.lead).iter().enumerate() {
+                let values = start.add(row as usize * width + self.first).cast::<[T; BLOCK]>();
+                for (at, block) in staged[index * features..][..features].as_chunks_mut::<BLOCK>().0.iter_mut().enumerate() {
+                    // Keeps the compiler from vectorising this loop as well, which it does with gathers.
+                    std::hint::black_box(());
+                    let values = values.add(at).read_unaligned();
+                    for lane in 0..BLOCK {
+                        block[lane] = convert(values[lane]);
+                    }
+                }
+            }
+        }
+    }
+}
+
+impl WithSimd for ReadMany<'_> {
+    type Output = ();
+
+    #[inline(always)]
+    fn with_simd<S: Simd>(self, simd: S) {
+        let (mut staged, stride) = ([0.0; TILE], self.frame.stride(self.lead));
+        let (staged, features) = (&mut staged[..self.out.len()], self.out.len() / stride);
+        match self.frame.layout.formats[self.column].0 {
+            Dtype::F32 => self.stage(staged, features, |x: f32| x),
+            Dtype::I32 => self.stage(staged, features, |x: i32| x as f32),
+            Dtype::U8 => self.stage(staged, features, |x: u8| f32::from(x)),
+        }
+        transpose(simd, staged, features, self.out, stride);
     }
 }
 

@@ -8,11 +8,16 @@ use pulp::Arch;
 use super::frame::{Frame, Raw};
 use super::math::pick;
 use super::registers::{Location, Registers, TileAddress};
+use super::transpose::BLOCK;
 use super::{LANES, columns, vectorised};
 use crate::compile::{BufferId, Index, Instr, Kernel};
 use crate::op::{Binary, Unary};
 use crate::shape::Lead;
 use crate::table::Column;
+
+/// A kernel with more features than this, such as Adam's over a large table, reads from main memory. It has more
+/// streams than the processor follows by itself, so it asks for its operands two tiles ahead.
+const UNCACHED: usize = 1 << 20;
 
 /// What a line has computed for the current tile. This type has padding bytes, so it must never be stored in memory
 /// that is also read as `f32`.
@@ -77,7 +82,7 @@ pub(super) unsafe fn run(arch: Arch, frame: &Frame, kernel: &Kernel, registers: 
         return unsafe { narrow.run(arch, frame) };
     }
     // SAFETY: `interpret` has the same requirements as this function, and gets the same arguments.
-    vectorised!(arch, unsafe { interpret(frame, kernel, registers, features.clone()) },);
+    vectorised!(arch, unsafe { interpret(arch, frame, kernel, registers, features.clone()) },);
 }
 
 /// The body of [`run`], which is compiled once for each instruction set.
@@ -85,7 +90,7 @@ pub(super) unsafe fn run(arch: Arch, frame: &Frame, kernel: &Kernel, registers: 
 /// # Safety
 /// The frame must be valid, `registers` must be the kernel's, and no other thread may run these features of this slice.
 #[inline(always)]
-unsafe fn interpret(frame: &Frame, kernel: &Kernel, registers: &Registers, features: Range<usize>) {
+unsafe fn interpret(arch: Arch, frame: &Frame, kernel: &Kernel, registers: &Registers, features: Range<usize>) {
     let (lead, width) = (kernel.domain.lead, features.end);
     let (stride, workspace, spaces) = (frame.stride(lead), frame.workspace(), frame.spaces());
     let register = |line: usize| workspace.offset(registers.lines[line].0);
@@ -106,6 +111,9 @@ unsafe fn interpret(frame: &Frame, kernel: &Kernel, registers: &Registers, featu
                     Location::Stored(address) => find(address),
                     Location::Loaded(address) => {
                         values.add(index).write(Value::Many(find(address)));
+                        if kernel.domain.width > UNCACHED {
+                            super::prefetch(find(address).0.wrapping_add(2 * len), len);
+                        }
                         continue;
                     }
                     Location::Scalar(space, at) => {
@@ -146,7 +154,7 @@ unsafe fn interpret(frame: &Frame, kernel: &Kernel, registers: &Registers, featu
                     Instr::Random { first, rounds, round, ref feature } => {
                         tile.random(first + round.map_or(0, |line| operand(line).first() as u32), rounds, feature, out)
                     }
-                    Instr::Read(column, ref feature) => tile.gather(column, feature, out),
+                    Instr::Read(column, ref feature) => tile.gather(arch, column, feature, out),
                     Instr::Write(column, ref feature, x) => tile.scatter(column, feature, expanded(x)),
                     Instr::Binary(function, a, b) if len == 1 => {
                         out[0] = function.apply(operand(a).first(), operand(b).first())
@@ -171,11 +179,18 @@ unsafe fn interpret(frame: &Frame, kernel: &Kernel, registers: &Registers, featu
 
 /// An operand of an elementwise loop: an array, or one number that is broadcast.
 trait Lanes: Copy {
-    fn vector(self, start: usize) -> [f32; LANES];
+    /// Checks that there are `len` values, so that the compiler can drop the checks of each access.
+    fn first(self, len: usize) -> Self;
+    fn vector(self, index: usize) -> [f32; LANES];
     fn at(self, index: usize) -> f32;
 }
 
 impl Lanes for f32 {
+    #[inline(always)]
+    fn first(self, _: usize) -> Self {
+        self
+    }
+
     #[inline(always)]
     fn vector(self, _: usize) -> [f32; LANES] {
         [self; LANES]
@@ -189,8 +204,13 @@ impl Lanes for f32 {
 
 impl Lanes for &[f32] {
     #[inline(always)]
-    fn vector(self, start: usize) -> [f32; LANES] {
-        *self[start..].first_chunk().expect("operands are as long as the result")
+    fn first(self, len: usize) -> Self {
+        &self[..len]
+    }
+
+    #[inline(always)]
+    fn vector(self, index: usize) -> [f32; LANES] {
+        self.as_chunks().0[index]
     }
 
     #[inline(always)]
@@ -202,12 +222,13 @@ impl Lanes for &[f32] {
 /// Fills `out` a vector at a time. The compiler's own loops leave up to several vectors' worth to scalar code.
 macro_rules! fill {
     ($out:ident, |$($operand:ident),+| $value:expr) => {{
+        $(let $operand = Lanes::first($operand, $out.len());)+
         let (vectors, rest) = $out.as_chunks_mut::<LANES>();
         let whole = vectors.len() * LANES;
         for (index, vector) in vectors.iter_mut().enumerate() {
             // Keeps the compiler from vectorising this loop as well, which it does with gathers.
             std::hint::black_box(());
-            $(let $operand = $operand.vector(index * LANES);)+
+            $(let $operand = $operand.vector(index);)+
             for lane in 0..LANES {
                 $(let $operand = $operand[lane];)+
                 vector[lane] = $value;
@@ -317,8 +338,14 @@ impl Tile<'_> {
 
     /// Reads this tile's values of a column from the table into `out`, converting them to `f32`.
     #[inline(always)]
-    unsafe fn gather(&self, column: Column, index: &Index, out: &mut [f32]) {
-        for (feature, out) in self.by_feature(index, out) {
+    unsafe fn gather(&self, arch: Arch, column: Column, index: &Index, out: &mut [f32]) {
+        let together = if matches!(index, Index::Own(_)) { self.features.len() / BLOCK * BLOCK } else { 0 };
+        if together > 0 {
+            let (first, out) = (index.at(self.features.start), &mut out[..together * self.stride]);
+            // SAFETY: `Runner::batched` has numbered the slice's rows, and a line of the kernel reads these features.
+            arch.dispatch(unsafe { columns::ReadMany::new(self.frame, self.lead, column, first, out) });
+        }
+        for (feature, out) in self.by_feature(index, out).skip(together) {
             // SAFETY: `Runner::batched` has numbered the slice's rows, and a line of the kernel reads this feature.
             unsafe { columns::read(self.frame, self.lead, column, feature, out) }
         }

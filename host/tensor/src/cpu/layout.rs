@@ -2,7 +2,7 @@
 
 use super::registers::{Maps, Registers};
 use super::tiling::Tiling;
-use super::{LANES, matmul, ranking};
+use super::{LANES, matmul, ranking, shortcuts};
 use crate::compile::{Arena, BufferId, Place, Plan, Step};
 use crate::op::Op;
 use crate::shape::{Lead, Size};
@@ -78,13 +78,13 @@ impl Layout {
     pub fn new(plan: &Plan, table: &Table) -> Self {
         let slice_batch = slice_batch(plan);
         let size = Size { batch: slice_batch, ..plan.size };
-        let spaces = spaces(plan);
+        let (spaces, homes) = (spaces(plan), shortcuts::homes(plan));
         let mut places = vec![Place::default(); plan.buffers.len()];
         let [shared_len, mut slice_len, workspace] = [Space::Shared, Space::Slice, Space::Scratch].map(|space| {
             let mut arena = Arena::new(usize::MAX / 2, LANES);
             let len =
                 |id: usize| (spaces[id] == space).then(|| plan.buffers[id].width * stride(size, plan.buffers[id].lead));
-            arena.place(plan, len, &mut places);
+            arena.place_homes(plan, |id| homes[id].0, len, &mut places);
             arena.used.iter().sum()
         });
         let mut reserve = |len: usize| {
@@ -96,7 +96,10 @@ impl Layout {
         summed_in_parts(plan).for_each(|total| partials[total] = reserve(plan.buffers[total].width));
         let row_numbers = reserve(size.rows(Lead::Steps));
 
-        let location = |id: usize| (spaces[id], plan.buffers[id].state.unwrap_or(places[id].offset));
+        let location = |id: usize| {
+            let (home, offset) = homes[id];
+            (spaces[id], plan.buffers[id].state.unwrap_or(places[home].offset + offset))
+        };
         let locations = Vec::from_iter((0..plan.buffers.len()).map(location));
         let mut maker =
             TaskMaker { plan, size, locations: &locations, maps: Maps::default(), workspace_len: 0, lines: 0 };

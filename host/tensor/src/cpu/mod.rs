@@ -21,6 +21,7 @@ mod product;
 mod ranking;
 mod reduce;
 mod registers;
+mod shortcuts;
 mod team;
 mod tiling;
 mod transpose;
@@ -67,6 +68,19 @@ macro_rules! vectorised {
     };
 }
 use vectorised;
+
+/// Asks for `len` values to be brought into the second-level cache. They need not be readable.
+#[inline(always)]
+fn prefetch(start: *const f32, len: usize) {
+    #[cfg(target_arch = "x86_64")]
+    for offset in (0..len).step_by(LANES) {
+        use std::arch::x86_64::{_MM_HINT_T1, _mm_prefetch};
+        // SAFETY: every x86-64 has the instruction, and it faults on no address.
+        unsafe { _mm_prefetch::<_MM_HINT_T1>(start.wrapping_add(offset).cast()) };
+    }
+    // Other processors have no stable intrinsic for it.
+    let _ = (start, len);
+}
 
 /// Passes a closure to `pulp` as `FnMut`. Calling it as `FnOnce` would go through a shim, which is not always inlined.
 struct Inlined<F>(F);
@@ -116,7 +130,8 @@ pub(crate) struct CpuBackend {
 }
 
 impl CpuBackend {
-    pub fn new(team: Arc<Team>, graph: &Graph, plans: Vec<Plan>, table: &Table) -> Result<Self> {
+    pub fn new(team: Arc<Team>, graph: &Graph, mut plans: Vec<Plan>, table: &Table) -> Result<Self> {
+        plans.iter_mut().for_each(shortcuts::merge_sums_of_squares);
         let plans: Vec<_> = plans
             .into_iter()
             .map(|plan| (Layout::new(&plan, table), plan))

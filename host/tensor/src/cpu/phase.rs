@@ -30,9 +30,9 @@ impl<'a, F: Fn(usize, usize) -> Frame<'a> + Sync> Runner<'a, F> {
     /// Runs a batched phase, and then combines the slices' totals. `number_rows` must be true for a minibatch's first
     /// such phase.
     pub fn batched(&self, steps: &[Step], tasks: &[Task], number_rows: bool) {
-        self.team.each((self.frame)(0, 0).layout.slices, &|slice, thread| {
+        self.team.compute((self.frame)(0, 0).layout.slices, &|slice, thread| {
             let frame = &(self.frame)(slice, thread);
-            // SAFETY: the frame is valid, since `Team::each` gives this call its own slice and its own thread's
+            // SAFETY: the frame is valid, since `Team::compute` gives this call its own slice and its own thread's
             // scratch. The layout made `tasks` for these steps.
             unsafe {
                 if number_rows {
@@ -180,7 +180,7 @@ impl<'a, F: Fn(usize, usize) -> Frame<'a> + Sync> Runner<'a, F> {
     fn divide(&self, len: usize, parts: usize, work: &(dyn Fn(&Frame, Range<usize>) + Sync)) {
         let parts = parts.clamp(1, self.team.threads());
         let size = len.div_ceil(parts).next_multiple_of(LANES);
-        self.team.each(parts, &|part, thread| {
+        self.team.compute(parts, &|part, thread| {
             work(&(self.frame)(0, thread), len.min(part * size)..len.min((part + 1) * size))
         });
     }

@@ -22,6 +22,7 @@ pub(super) unsafe fn run(frame: &Frame, op: &Op, args: &[BufferId], out: BufferI
         (|buffer| frame.read(buffer), if op.is_total() { frame.partial(out, frame.slice) } else { frame.write(out) })
     };
     match *op {
+        Op::Reduce(..) if args.len() == 2 => result[0] = sum_of_products(read(args[0]), read(args[1])),
         Op::Reduce(fold, axis) => reduce(fold, Axis { inner: axis.inner * stride, ..axis }, read(args[0]), result),
         Op::Total(fold) => {
             for (total, rows) in result.iter_mut().zip(read(args[0]).chunks_exact(stride)) {
@@ -54,14 +55,14 @@ pub(super) unsafe fn run(frame: &Frame, op: &Op, args: &[BufferId], out: BufferI
 pub(super) unsafe fn join(frame: &Frame, args: &[BufferId], out: BufferId, part: Range<usize>) {
     let mut start = 0;
     for &arg in args {
-        // SAFETY: operands are only read, and lie apart from `out`. `from..to` is empty or lies within `part`, which
-        // only this thread writes.
-        unsafe {
-            let source = frame.read(arg);
-            let [from, to] = [part.start, part.end].map(|at| at.clamp(start, start + source.len()));
-            frame.start(out).offset(from).write(to - from).copy_from_slice(&source[from - start..to - start]);
-            start += source.len();
+        let (source, target, len) = (frame.start(arg), frame.start(out).offset(start), frame.plan.buffers[arg].width);
+        let [from, to] = [part.start, part.end].map(|at| at.clamp(start, start + len) - start);
+        if source.0 != target.0 {
+            // SAFETY: an operand that is not in its place already lies apart from `out`, and is only read. `from..to`
+            // is empty or lies within `part`, which only this thread writes.
+            unsafe { target.offset(from).write(to - from).copy_from_slice(source.offset(from).read(to - from)) };
         }
+        start += len;
     }
 }
 
@@ -97,11 +98,29 @@ pub(super) fn fold_all(fold: Fold, values: &[f32]) -> f32 {
     for vector in vectors {
         fold_into(fold, &mut lanes, vector);
     }
+    rest.iter().fold(fold_lanes(fold, lanes), |so_far, &value| fold.binary().apply(so_far, value))
+}
+
+/// Sums the products of `a` and `b`, rounded as [`fold_all`] would have them from a buffer.
+#[inline(always)]
+fn sum_of_products(a: &[f32], b: &[f32]) -> f32 {
+    let ((a, a_rest), (b, b_rest)) = (a.as_chunks::<LANES>(), b.as_chunks::<LANES>());
+    let mut lanes = [Fold::Sum.neutral(); LANES];
+    for (a, b) in a.iter().zip(b) {
+        for lane in 0..LANES {
+            lanes[lane] += a[lane] * b[lane];
+        }
+    }
+    a_rest.iter().zip(b_rest).fold(fold_lanes(Fold::Sum, lanes), |so_far, (a, b)| so_far + a * b)
+}
+
+#[inline(always)]
+fn fold_lanes(fold: Fold, mut lanes: [f32; LANES]) -> f32 {
     for half in [8, 4, 2, 1] {
         let (low, high) = lanes.split_at_mut(half);
         fold_into(fold, low, &high[..half]);
     }
-    rest.iter().fold(lanes[0], |so_far, &value| fold.binary().apply(so_far, value))
+    lanes[0]
 }
 
 /// Computes one feature of [`Op::Recur`] if there is a `decay`, and otherwise of [`Op::Shift`].

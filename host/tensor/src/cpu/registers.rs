@@ -13,7 +13,7 @@ use crate::compile::{Buffer, BufferId, Index, Instr, Kernel};
 use crate::shape::Lead;
 
 /// The target number of values in a tile. A tile always has at least one whole feature.
-const TILE: usize = 512;
+pub(super) const TILE: usize = 512;
 /// The most entries in all of a plan's [`Maps`].
 const MAX_MAPPED: usize = 1 << 22;
 

@@ -1,16 +1,20 @@
-//! Transposition, which lets a weight's gradient use the same inner loop as the forward product.
+//! Transposition, which lets a weight's gradient use the same inner loop as the forward product, and turns a table's
+//! rows into features.
 
 use pulp::Simd;
 
-/// Writes `target[column * pitch + row] = source[row * columns + column]`. Rows and columns come in multiples of 8.
+/// The side of the squares that are transposed in registers.
+pub(super) const BLOCK: usize = 8;
+
+/// Writes `target[column * pitch + row] = source[row * columns + column]`. Rows and columns come in whole [`BLOCK`]s.
 #[inline(always)]
 pub(super) fn transpose<S: Simd>(_: S, source: &[f32], columns: usize, target: &mut [f32], pitch: usize) {
     let rows = source.len() / columns;
-    assert!(rows <= pitch && target.len() == columns * pitch && (rows | columns).is_multiple_of(8));
+    assert!(rows <= pitch && target.len() == columns * pitch && (rows | columns).is_multiple_of(BLOCK));
     #[cfg(target_arch = "x86_64")]
     if S::F32_LANES >= 8 {
-        for row in (0..rows).step_by(8) {
-            for column in (0..columns).step_by(8) {
+        for row in (0..rows).step_by(BLOCK) {
+            for column in (0..columns).step_by(BLOCK) {
                 // SAFETY: on x86-64, `pulp` gives vectors of 8 or more lanes only where AVX2 is present. The assertion
                 // above makes both sides multiples of 8 that fit the slices, so the 8 × 8 block is in bounds.
                 unsafe {

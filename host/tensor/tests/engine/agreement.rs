@@ -7,7 +7,7 @@ use sandlot_tensor::Unary::*;
 use sandlot_tensor::random::Key;
 use sandlot_tensor::*;
 
-use crate::rig::{Rig, assert_close, call, cpu, gpu, gpu_with, total};
+use crate::rig::{Rig, assert_close, call, cpu, gpu, gpu_with, pass, total};
 
 const SIZES: [usize; 8] = [1, 2, 3, 5, 8, 9, 16, 33];
 
@@ -110,6 +110,32 @@ fn assert_agree(rig: &Rig, gpu: &Device) {
     for (index, (gpu, cpu)) in rig.run(gpu).iter().zip(rig.run(&cpu(2))).enumerate() {
         assert_close(gpu, &cpu, 5e-4, &format!("output {index}"));
     }
+}
+
+/// The CPU reads wide rows in blocks, and cuts long sums into pieces. The last slice here is a short one.
+#[test]
+fn a_step_on_wide_layers_agrees() -> Result<()> {
+    let (mut rig, mut inputs) = (Rig::new(View::Steps(150), 1, 150), Vec::new());
+    let mut x = input(&mut rig, &mut inputs, Lead::Steps, &[301]);
+    let (g, mut parameters) = (&mut rig.graph, Vec::new());
+    for (index, dims) in [[301, 272], [272, 160], [160, 3]].iter().enumerate() {
+        let weight = g.variable(&format!("weight{index}"), Role::Parameter, dims, Init::Uniform(0.1))?;
+        let bias = g.variable(&format!("bias{index}"), Role::Parameter, &dims[1..], Init::Uniform(0.1))?;
+        x = call!(g, unary(Tanh, linear(x, g.info(weight)?.value, { Some(g.info(bias)?.value) })));
+        parameters.extend([weight, bias]);
+    }
+    let step = Step { loss: total(g, x)?, rate: g.scalar(1e-4)?, max_norm: None, gate: None };
+    let sgd = g.optimizer("sgd", Method::Sgd { momentum: 0.0 }, &parameters)?;
+    let norm = g.minimize(rig.program, sgd, step)?;
+    let velocity = g.info(g.find_variable("sgd.velocity.0").unwrap())?.value;
+    [norm, velocity].into_iter().for_each(|x| rig.output(x));
+
+    // The second pass gives out the velocity that the first has left, which is that pass's gradient.
+    let [alone, shared, other] = [cpu(1), cpu(3), gpu()].map(|device| rig.run_passes(&device, &[pass(); 2]));
+    assert_eq!(alone, shared);
+    assert!(alone[1].iter().all(|&gradient| gradient != 0.0));
+    other.iter().zip(&alone).for_each(|(gpu, cpu)| assert_close(gpu, cpu, 1e-4, "a wide layer"));
+    Ok(())
 }
 
 proptest! {
