@@ -70,7 +70,7 @@ impl TensorGame for ConnectFour {
         let column = self.has_turn(0).select(actions[0][0], actions[1][0]).one_hot(COLUMNS);
         let free = self.board.equal(0.0).sum_along(0);
         let row = ((free * column).sum_along(0) - 1.0).one_hot(ROWS).reshape(&[ROWS, 1]);
-        self.board = self.board + self.mover * row * column;
+        self.board += self.mover * row * column;
 
         let in_line = self.board.equal(self.mover).flatten().linear(lines_of_four(), None);
         let won = in_line.max_along(0).equal(4.0);

@@ -69,8 +69,8 @@ impl TensorEnvironment for Walk {
     fn step(&mut self, options: &Options, action: &[Tensor]) -> TensorStep {
         let way = Tensor::constant(&[3], &[0.0, -1.0, 1.0]).take(action[0]);
         self.noise = draw::uniform(0.0, Tensor::constant(&[2], &[1.0, 1.0]));
-        self.position = self.position + way * action[1].reshape(&[]).abs() + draw::normal(0.0, 0.1);
-        self.steps = self.steps + 1.0;
+        self.position += way * action[1].reshape(&[]).abs() + draw::normal(0.0, 0.1);
+        self.steps += 1.0;
         match &*options.fault {
             "state" => self.task = self.noise,
             "pool" => self.position = self.position - self.position.mean(),

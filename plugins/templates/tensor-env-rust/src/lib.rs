@@ -35,7 +35,7 @@ impl TensorEnvironment for Walk {
     }
 
     fn step(&mut self, _: &Options, action: &[Tensor]) -> TensorStep {
-        self.position = self.position + action[0].select(1.0, -1.0);
+        self.position += action[0].select(1.0, -1.0);
         TensorStep::reward(-1.0).terminated(self.position.equal(0.0))
     }
 }
