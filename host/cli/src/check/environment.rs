@@ -45,19 +45,21 @@ pub(super) fn check(mut resolver: Resolver, report: &mut Report) -> Result<()> {
     Ok(())
 }
 
-/// Whether it is a game of several agents, none of which ever waits.
+/// Whether it is a game of several agents, none of which ever waits. An agent that has left its episode is not waiting.
 fn acts_at_once(subject: &Subject, steps: u64) -> Result<bool> {
-    if subject.world.spec.groups().iter().map(|group| group.teams.len()).sum::<usize>() < 2 {
-        return Ok(false);
-    }
     let mut play = subject.start(0..1)?;
+    let mut has_left = vec![false; play.agents().count()];
     for step in 0..steps {
-        if play.has_waiting_agent() {
+        if play.agents().zip(&has_left).any(|((results, row), has_left)| !has_left && !results.has_turn(row)) {
             return Ok(false);
         }
         play.play(step)?;
+        let goes_on = play.environments.results().ended().is_empty();
+        for ((results, row), has_left) in play.agents().zip(&mut has_left) {
+            *has_left = goes_on && (*has_left || results.terminated()[row] == 1 || results.truncated()[row] == 1);
+        }
     }
-    Ok(true)
+    Ok(has_left.len() > 1)
 }
 
 /// Compares two instances with the same seeds. WASI gives the second other random numbers, as it would on another thread.

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use sandlot_contract::{Error, Group, Part, Result};
+use sandlot_contract::{Error, Group, Part, Result, Results};
 use sandlot_envs::{Environments, World};
 use sandlot_sandbox::{Asked, Choice, Sandbox, ScriptedPolicy};
 use sandlot_tensor::random::Key;
@@ -95,11 +95,11 @@ impl RandomPlay {
             .map_err(|error| error.during(format_args!("at step {}", step + 1)))
     }
 
-    /// Whether some agent does not act in the next step.
-    pub fn has_waiting_agent(&self) -> bool {
-        self.groups.iter().enumerate().any(|(index, group)| {
+    /// Each agent of each environment, as its group's results and its row in them.
+    pub fn agents(&self) -> impl Iterator<Item = (&Results, usize)> {
+        self.groups.iter().enumerate().flat_map(|(index, group)| {
             let results = self.environments.results().group(index);
-            (0..self.count() * group.teams.len()).any(|row| !results.has_turn(row))
+            (0..self.count() * group.teams.len()).map(move |row| (results, row))
         })
     }
 
