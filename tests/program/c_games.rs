@@ -140,7 +140,11 @@ fn tic_tac_toe_in_cpp_learns_by_self_play() {
 fn a_cpp_method_that_the_sdk_would_miss_stops_the_build() {
     let desk = Desk::new();
     let game = std::fs::read_to_string(source("tests/plugins/tally.cpp")).unwrap();
-    let hidden = game.replace("    bool has_turn(", "private:\n    int render() const;\npublic:\n    bool hasTurn(");
-    desk.write("own/plugin.cpp", hidden);
-    build(&desk, "own").ends(1, &["a game needs a public `bool has_turn(", "the SDK cannot call `render`"]);
+    for (mistake, phrase) in [
+        ("bool hasTurn(", "a game needs a public `bool has_turn("),
+        ("private: int render() const; public: bool has_turn(", "the SDK cannot call `render`"),
+    ] {
+        desk.write("own/plugin.cpp", game.replace("bool has_turn(", mistake));
+        build(&desk, "own").ends(1, &[phrase]);
+    }
 }
