@@ -223,7 +223,10 @@ fn unknown_parts<'a>(weights: &'a Weights, known: Option<&Weights>) -> (Snapshot
         let of_trainee = |(trainee, own): (usize, &'a Snapshot)| {
             let shared = own.shared_with(known.and_then(|known| known.get(trainee)).unwrap_or(&none));
             let words = |values: &'a [f32]| Words(bytemuck::cast_slice(values));
-            own.parts().zip(shared).map(|((at, values), shared)| (at as u64, (!shared).then(|| words(values)))).collect()
+            own.parts()
+                .zip(shared)
+                .map(|((at, values), shared)| (at as u64, (!shared).then(|| words(values))))
+                .collect()
         };
         all.iter().enumerate().map(of_trainee).collect()
     };

@@ -126,9 +126,8 @@ impl Config {
             return Err(Error::new(format!("`{name}` is a plugin, not a recipe")).help(help));
         }
         if name.ends_with(".py") || !path.exists() && (name.contains(':') || naming::has_version(name)) {
-            return Err(
-                Error::new(format!("`{name}` is no recipe")).help(format!("to train in it, use `--env {}`", shell_path(name)))
-            );
+            return Err(Error::new(format!("`{name}` is no recipe"))
+                .help(format!("to train in it, use `--env {}`", shell_path(name))));
         }
         if !is_path(name) && !path.exists() {
             let hint = did_you_mean(name, builtins.recipes.iter().map(|(name, _)| *name));

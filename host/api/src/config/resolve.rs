@@ -352,7 +352,8 @@ impl<'a> Resolver<'a> {
         }
         let shown =
             named.filter(|node| node.origin.is_user()).and_then(|node| node.value(true).as_str().map(String::from));
-        let listed = format!("`sandlot show {}` lists the options", shell_path(shown.as_ref().unwrap_or(&description.name)));
+        let listed =
+            format!("`sandlot show {}` lists the options", shell_path(shown.as_ref().unwrap_or(&description.name)));
         let init_defaults = self.config.init_defaults;
         let options = Vec::from_iter(
             options.iter().map(|option| init_defaults.map_or(option.clone(), |own| own.adjust(&plugin, option))),

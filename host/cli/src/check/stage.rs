@@ -72,7 +72,11 @@ pub(super) fn check(mut config: Config, registry: &Registry, report: &mut Report
         fail_if(found, "a stage that is saved and loaded goes on otherwise", help)
     });
     let harmless = run.show(Variant::Saved).and_then(|saved| {
-        fail_if(difference(&requests, &saved), "saving changes the stage's state", "only read the state while saving it")
+        fail_if(
+            difference(&requests, &saved),
+            "saving changes the stage's state",
+            "only read the state while saving it",
+        )
     });
     report.claim("a stage that is saved and loaded goes on the same", harmless.and(resumed));
     Ok(())

@@ -286,7 +286,8 @@ async fn receive_all(mut inlet: Inlet, heard: &mpsc::Sender<Event>, newest: Opti
     loop {
         let message = inlet.receive(|| MAX_BULK).await?;
         if let (Some(newest), ArchivedBulk::Weights(sent)) = (&newest, Bulk::access(message.bytes())?) {
-            let (weights, order) = (sent.to_weights(known.as_ref())?, (sent.order.0.to_native(), sent.order.1.to_native()));
+            let (weights, order) =
+                (sent.to_weights(known.as_ref())?, (sent.order.0.to_native(), sent.order.1.to_native()));
             known = Some(weights.clone());
             if newest.lock().replace((weights, order)).is_none() {
                 _ = heard.try_send(Event::Weights);

@@ -149,7 +149,10 @@ impl Member {
                 return error;
             };
             let earlier = error.help.as_ref().map(|help| format!("{help}; ")).unwrap_or_default();
-            Error { help: Some(format!("{earlier}`sandlot replay {}` makes the calls again", shell_path(&path))), ..error }
+            Error {
+                help: Some(format!("{earlier}`sandlot replay {}` makes the calls again", shell_path(&path))),
+                ..error
+            }
         })
     }
 }

@@ -97,7 +97,9 @@ impl<'a> ReadMany<'a> {
         unsafe {
             for (index, &row) in self.frame.rows(self.lead).iter().enumerate() {
                 let values = start.add(row as usize * width + self.first).cast::<[T; BLOCK]>();
-                for (at, block) in staged[index * features..][..features].as_chunks_mut::<BLOCK>().0.iter_mut().enumerate() {
+                for (at, block) in
+                    staged[index * features..][..features].as_chunks_mut::<BLOCK>().0.iter_mut().enumerate()
+                {
                     // Keeps the compiler from vectorising this loop as well, which it does with gathers.
                     std::hint::black_box(());
                     let values = values.add(at).read_unaligned();

@@ -145,7 +145,9 @@ impl Stretch {
         }
         const SKIPPED: &str = "a gradient step was skipped, since its loss or its gradient was not finite; \
                                `skipped_steps` in the metrics counts such steps, and `--debug-numerics` finds the cause";
-        if trainer.learners.all.iter().any(|learner| learner.skipped() > 0) && trainer.job.sandbox.runtime.is_news(SKIPPED) {
+        if trainer.learners.all.iter().any(|learner| learner.skipped() > 0)
+            && trainer.job.sandbox.runtime.is_news(SKIPPED)
+        {
             tracing::warn!("{SKIPPED}");
         }
         Ok(())
