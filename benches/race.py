@@ -109,7 +109,9 @@ def verdicts(work: Work, results: dict[str, list[Result]]) -> Iterator[tuple[str
     """Each of a work's targets: the entrant in whose row it stands, its words, and the ways in which Sandlot fails it."""
     ours = results["Sandlot"]
     for trainer, target in work.target.items() if isinstance(work.target, dict) else [("", work.target)]:
-        rival = min((name for name in work.rivals if name.startswith(trainer)), key=lambda own: seconds_of(results[own]))
+        rival = min(
+            (name for name in work.rivals if name.startswith(trainer)), key=lambda own: seconds_of(results[own])
+        )
         score, their_score = (median(scores_of(own) or [0.0]) for own in (ours, results[rival]))
         is_slow = seconds_of(results[rival]) < target * seconds_of(ours)
         has_learned = score >= their_score - LEEWAY * abs(their_score)

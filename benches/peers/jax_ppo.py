@@ -33,7 +33,11 @@ class Adam(NamedTuple):
     def step(self, gradient: Array, rate: float, max_norm: float) -> "Adam":
         """With the gradient clipped."""
         gradient *= jnp.minimum(1, max_norm / (jnp.linalg.norm(gradient) + 1e-6))
-        mean, square, steps = 0.9 * self.mean + 0.1 * gradient, 0.999 * self.square + 0.001 * gradient**2, self.steps + 1
+        mean, square, steps = (
+            0.9 * self.mean + 0.1 * gradient,
+            0.999 * self.square + 0.001 * gradient**2,
+            self.steps + 1,
+        )
         change = mean / (1 - 0.9**steps) / (jnp.sqrt(square / (1 - 0.999**steps)) + 1e-5)
         return Adam(self.parameters - rate * change, mean, square, steps)
 
@@ -125,7 +129,13 @@ class Trainer:
         )
         centred = advantage - jax.lax.pmean(advantage.mean(), DEVICES)
         normalised = centred / (jnp.sqrt(jax.lax.pmean((centred**2).mean(), DEVICES)) + 1e-8)
-        columns = [*seen[:-2].swapaxes(0, 1), sign, jax.nn.log_sigmoid(sign * odds), normalised, values[:-2] + advantage]
+        columns = [
+            *seen[:-2].swapaxes(0, 1),
+            sign,
+            jax.nn.log_sigmoid(sign * odds),
+            normalised,
+            values[:-2] + advantage,
+        ]
         return state, jnp.stack(columns, -1).reshape(self.rows, -1)
 
     def loss(self, networks: tuple[Network, Network], batch: Array) -> Array:

@@ -136,7 +136,7 @@ def test_a_native_import_is_reported_at_its_own_line(desk: Desk) -> None:
             return list(np.zeros(1))
 
     line = Path(__file__).read_text().splitlines().index("import numpy as np") + 1
-    with pytest.raises(sandlot.SandlotError, match="plugin `native`.*`numpy` needs native code") as caught:
+    with pytest.raises(sandlot.SandlotError, match=r"plugin `native`.*`numpy` needs native code") as caught:
         sandlot.train(env=Native)
     assert f'File "test_plugin_classes.py", line {line}, in' in str(caught.value)
     assert "plugin.py" not in str(caught.value)

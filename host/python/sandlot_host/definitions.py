@@ -101,7 +101,9 @@ def functions_of(value: Any) -> list[FunctionType]:
             member = member.fget if isinstance(member, property) else member.func
         own = inspect.unwrap(member) if callable(member) else member
         if isinstance(value, type) and getattr(own, "__name__", None) != name:
-            own = next((held for held in held_functions(own) if held.__qualname__ == f"{value.__qualname__}.{name}"), own)
+            own = next(
+                (held for held in held_functions(own) if held.__qualname__ == f"{value.__qualname__}.{name}"), own
+            )
         if isinstance(own, FunctionType) and own.__qualname__.startswith(value.__qualname__):
             found.append(own)
     return found
