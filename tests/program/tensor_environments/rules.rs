@@ -33,12 +33,15 @@ fn the_time_limit_truncates_with_the_true_final_observation() {
 
 #[test]
 fn no_random_number_is_used_twice_and_all_are_uniform() {
-    let drawn = Vec::from_iter(trace("", 500).iter().flat_map(|step| numbers(&step["obs"]["numbers"])[2..5].to_vec()));
-    let different = BTreeSet::from_iter(drawn.iter().map(|value| value.to_bits()));
-    assert!(different.len() + 2 >= drawn.len(), "{} of {}", different.len(), drawn.len());
-    for quarter in 0..4 {
-        let count = drawn.iter().filter(|&value| (value * 4.0) as i32 == quarter).count();
-        assert!(count.abs_diff(375) < 60, "{count} in quarter {quarter}");
+    for flags in ["", "env.rounds=2"] {
+        let drawn =
+            Vec::from_iter(trace(flags, 500).iter().flat_map(|step| numbers(&step["obs"]["numbers"])[2..5].to_vec()));
+        let different = BTreeSet::from_iter(drawn.iter().map(|value| value.to_bits()));
+        assert!(different.len() + 2 >= drawn.len(), "{} of {}", different.len(), drawn.len());
+        for quarter in 0..4 {
+            let count = drawn.iter().filter(|&value| (value * 4.0) as i32 == quarter).count();
+            assert!(count.abs_diff(375) < 60, "{count} in quarter {quarter}");
+        }
     }
 }
 
@@ -61,6 +64,7 @@ fn rules_that_cannot_be_compiled_are_refused_before_a_run_is_made() {
         ("state", "`task` after `step` is [batch, 2], where each environment needs one number"),
         ("pool", "it reduces over the batch"),
         ("variable", "it makes a variable or uses a program"),
+        ("none --set env.rounds=1M", "the count of a `loop`"),
         ("none --set env.time_limit=20M", "its time limit is 20000000"),
     ] {
         let desk = Desk::new();

@@ -9,6 +9,9 @@ use crate::shape::{Lead, Shape};
 /// A key for each row: a whole number below 2²³, and a fraction. [`Key::operands`](crate::random::Key::operands) gives such a pair.
 pub type RowKey = [Tensor; 2];
 
+/// The purpose of the keys of a loop's rounds. No other key is derived for it, so a round never repeats another's numbers.
+const ROUND: u16 = u16::MAX;
+
 /// How [`Graph::uniform`] draws, and with it every operation that is random, after [`Graph::draw_by_row`].
 #[derive(Debug, Clone, Copy)]
 pub struct RowDraws {
@@ -37,7 +40,7 @@ impl Graph {
         let shape = Shape::new(shape.lead.max(draws.lead), &*shape.dims);
         let Some(key) = draws.key else { return self.uniform_by_pass(&shape) };
         let rounds = Vec::from_iter(self.open_loops().map(|open| open.placeholders.round));
-        let [whole, fraction] = rounds.into_iter().try_fold(key, |key, round| self.derive_key(key, 0, round))?;
+        let [whole, fraction] = rounds.into_iter().try_fold(key, |key, round| self.derive_key(key, ROUND, round))?;
         let end = first.saturating_add(shape.width());
         within(end, KEY_RANGE as usize, || "the count of random numbers in a row".into())?;
         self.draws = Some((draws, end));

@@ -9,6 +9,8 @@ use crate::shape::{Lead, Shape};
 
 /// The most scans and loops that can lie one inside another.
 const MAX_NESTING: usize = 16;
+/// The most rounds of a loop in an environment's rules, which run for every step and cannot be interrupted.
+const MAX_ROUNDS_BY_ROW: usize = 1 << 16;
 
 /// A part of a graph that is recorded once and computed many times.
 #[derive(Debug, Clone)]
@@ -62,8 +64,11 @@ impl Graph {
         require!(!initial.is_empty(), "loop", "needs at least one value to carry");
         within(self.open.len() + 1, MAX_NESTING, || "the number of loops one inside another".into())?;
         let rounds = self.open_loops().fold(count, |rounds, outer| rounds.saturating_mul(outer.count.max(1)));
-        within(rounds, MAX_EXACT, || "the count of a `loop`, times those of the loops around it,".into())?;
-        let lead = initial.iter().try_fold(Lead::None, |lead, &x| Ok(lead.max(self.shape(x)?.lead)))?;
+        // In an environment's rules every row is an episode, so each has carries of its own.
+        let (most, least_lead) =
+            self.draws.map_or((MAX_EXACT, Lead::None), |(by_row, _)| (MAX_ROUNDS_BY_ROW, by_row.lead));
+        within(rounds, most, || "the count of a `loop`, times those of the loops around it,".into())?;
+        let lead = initial.iter().try_fold(least_lead, |lead, &x| Ok(lead.max(self.shape(x)?.lead)))?;
         let in_scan = self.open_scan().is_some();
         require!(!in_scan || lead != Lead::Steps, "loop", "a carry has a time axis inside the body of a scan");
         let initial = initial.iter().map(|&x| self.spread(x, lead)).collect::<Result<Vec<_>>>()?;

@@ -13,6 +13,8 @@ options! {
         time_limit: u32 = 7;
         /// The number of tasks.
         tasks: u32 = 0;
+        /// The rounds of a loop in which `reset` draws its noise; 0 for no loop.
+        rounds: u32 = 0;
         /// How it breaks the contract. Faults in values come with an episode's third step.
         fault: String = "none", ["none", "nan", "reward", "byte", "mask", "shape", "state", "pool", "variable"];
     }
@@ -50,7 +52,11 @@ impl TensorEnvironment for Walk {
         if options.fault == "variable" {
             Variable::statistic("count", &[], Init::Fill(0.0));
         }
-        let noise = draw::uniform(0.0, Tensor::constant(&[2], &[1.0, 1.0]));
+        let ones = Tensor::constant(&[2], &[1.0, 1.0]);
+        let noise = match options.rounds {
+            0 => draw::uniform(0.0, ones),
+            rounds => Tensor::iterate(rounds, &[ones], |_, _| vec![draw::uniform(0.0, ones)])[0],
+        };
         Self { position: draw::normal(0.0, 1.0), steps: 0.0.into(), task: start.task, noise }
     }
 
