@@ -67,6 +67,11 @@ fn mistakes_in_python_are_named() {
         ("return", "`step` must return a list with, for each agent, a TensorStep"),
         ("metric", "exactly the spec's metrics: ['total']"),
         ("branch", "actions[0] == 1"),
+        ("spec", "its `spec` may keep lists but no tensors"),
+        ("cache", "its methods record other rules when they are called again"),
+        ("count", "its methods record other rules when they are called again"),
+        ("random", "its methods record other rules when they are called again"),
+        ("loop", "so it cannot set `self.steps`"),
     ] {
         let failure = Desk::new().run(&format!("trace {} --set env.fault={fault}", relay()));
         assert!(failure.status != Some(0) && failure.stderr.contains(phrase), "{}", failure.stderr);

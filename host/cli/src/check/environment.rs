@@ -83,7 +83,8 @@ fn uses_seeds(subject: &Subject, steps: u64) -> Result<()> {
             return Ok(());
         }
     }
-    let help = "draw from the generator that `reset` is given; or if nothing is left to chance, list the ability `deterministic`";
+    let help = "draw from the generator that `reset` is given, or in a tensor environment from `draw`; \
+                or if nothing is left to chance, list the ability `deterministic`";
     Err(Error::new("it ignores its seeds: with the same actions, every seed gives the same episodes").help(help))
 }
 

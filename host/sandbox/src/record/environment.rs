@@ -73,22 +73,49 @@ impl TensorEnvironment {
         let groups = spec.groups();
         let agents = groups.iter().flat_map(|group| std::iter::repeat_n(group.clone(), group.teams.len())).collect();
         let mut environment = Self { spec, own_fields: Vec::new(), agents, instance, guest, recorder };
-        environment.own_fields = environment.find_fields(sandbox)?;
+        environment.require_repeatable(sandbox)?;
         Ok(environment)
     }
 
-    /// Records `reset` into a graph of its own, to see what it gives.
-    fn find_fields(&mut self, sandbox: &Sandbox) -> Result<Vec<Field>> {
+    /// Fails unless the plugin records the same twice. It will record into several graphs, which must agree.
+    fn require_repeatable(&mut self, sandbox: &Sandbox) -> Result<()> {
+        let first = self.rehearse(sandbox)?;
+        if self.rehearse(sandbox).is_ok_and(|second| second.is_same_as(&first)) {
+            return Ok(());
+        }
+        Err(self.blame("its methods record other rules when they are called again").help(
+            "keep no tensor from one call to the next, as a cache does; change nothing but the state's own fields, \
+             so no list and no global; and take random numbers from `draw` alone",
+        ))
+    }
+
+    /// Finds the fields of the state, and records all the rules into a graph of their own.
+    fn rehearse(&mut self, sandbox: &Sandbox) -> Result<Graph> {
         let mut graph = Graph::new(sandbox.limits.graph());
-        graph.program("reset", View::Steps(usize::MAX))?;
-        let task = graph.full(0.0, &Shape::new(Lead::Batch, []))?;
-        let mut site = Site { graph: &mut graph, live: &mut Vec::new(), lead: Lead::Batch, seed: None };
-        let named = self.call(&mut site, None, |guest, store| guest.call_reset(store, task.0))?;
+        graph.program("rules", View::Steps(usize::MAX))?;
+        let mut zeros = |dims: Vec<usize>| graph.full(0.0, &Shape::new(Lead::Batch, dims));
+        let task = zeros(Vec::new())?;
+        let action = |agent: &Group| agent.spec.action.iter().map(|part| zeros(part.space.dims())).collect();
+        let actions = self.agents.iter().map(action).collect::<sandlot_tensor::Result<Vec<Vec<_>>>>()?;
+        let site = &mut Site { graph: &mut graph, live: &mut Vec::new(), lead: Lead::Batch, seed: None };
+        self.own_fields = self.find_fields(site, task)?;
+        let state = self.reset(site, task)?;
+        for agent in 0..self.agents.len() {
+            self.observe(site, &state, agent)?;
+        }
+        self.step(site, &state, &actions)?;
+        self.metrics(site, &state)?;
+        Ok(graph)
+    }
+
+    /// Records `reset`, to see what it gives.
+    fn find_fields(&mut self, site: &mut Site, task: Tensor) -> Result<Vec<Field>> {
+        let named = self.call(site, None, |guest, store| guest.call_reset(store, task.0))?;
         if named.len() > MAX_FIELDS {
             return Err(self.blame(&format!("its state has more than {MAX_FIELDS} fields; stack some into one tensor")));
         }
         let field = |(name, x): (String, u32)| {
-            let shape = graph.shape(Tensor(x)).map_err(|error| self.blame(&error.to_string()))?;
+            let shape = site.graph.shape(Tensor(x)).map_err(|error| self.blame(&error.to_string()))?;
             Ok(Field { name, dims: shape.dims })
         };
         named.into_iter().map(field).collect()

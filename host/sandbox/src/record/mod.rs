@@ -163,7 +163,8 @@ impl Recorder {
 impl Host {
     fn recorder(&mut self) -> Answer<&mut Recorder> {
         let recorder = self.recorder.as_deref_mut().ok_or(
-            "the graph can be recorded only while the algorithm sets up; `update` only runs the recorded programs",
+            "no tensor can be recorded here: an algorithm records only while it sets up, and its `update` runs the recorded \
+             programs; a tensor environment records only in its rules, so its `spec` may keep lists but no tensors",
         )?;
         recorder.latest = recorder.graph.operations();
         Ok(recorder)

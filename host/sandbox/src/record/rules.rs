@@ -216,7 +216,10 @@ impl TensorEnvironment {
         let is_flat = shape.width() == wanted.width() && (shape.dims.len() == 1 || shape.width() == 1);
         if shape.lead > *lead || !(shape.dims == dims || is_flat) {
             let needed = if wanted.width() == 1 { "one number".into() } else { format!("the shape {dims:?}") };
-            return Err(self.blame(&format!("{what} is {shape}, where each environment needs {needed}")));
+            let error = self.blame(&format!("{what} is {shape}, where each environment needs {needed}"));
+            let help =
+                "to reduce one episode's values use `sum_along` and its like, since `sum()` reduces over episodes";
+            return Err(if shape.lead < *lead && wanted.width() == 1 { error.help(help) } else { error });
         }
         let x = graph.reshape(Tensor(x), dims)?;
         Ok(graph.broadcast(x, &wanted)?)

@@ -145,6 +145,13 @@ impl Graph {
         Self { limits, ..Self::default() }
     }
 
+    /// Whether another graph has recorded the same operations and constants, in the same order.
+    pub fn is_same_as(&self, other: &Self) -> bool {
+        // As text, a NaN equals itself.
+        let text = |graph: &Self| format!("{:?}", (&graph.nodes, &graph.bodies, &graph.variables));
+        text(self) == text(other)
+    }
+
     /// The shape of a tensor.
     pub fn shape(&self, x: Tensor) -> Result<Shape> {
         let node = self.nodes.get(x.0 as usize);

@@ -34,4 +34,6 @@ def below(count: Operand, dims: Sequence[int] = ()) -> Tensor:
 
 
 def rows_like(dims: Sequence[int], x: Operand) -> Shape:
+    if not isinstance(dims, Sequence):
+        raise TypeError(f"`dims` must be a list of sizes, such as `[{dims}]`")
     return Shape(Lead.BATCH, list((Tensor.full(0.0, Shape(Lead.NONE, list(dims))) + x).shape.dims))

@@ -8,6 +8,7 @@ from .game import GameSpec
 from .options import Declared, Error, Live, Plugin
 from .spaces import Spec
 from .tensor import Operand
+from .tensor.sequences import open_loops
 
 assigned: dict[str, None] = {}
 """The names of the attributes that the running method has set, in order."""
@@ -37,6 +38,10 @@ class TensorRules(Plugin):
         return super().describe(name) | {"abilities": ["tensor", *cls.abilities]}
 
     def __setattr__(self, name: str, value: Any) -> None:
+        if open_loops:
+            raise ValueError(
+                f"a loop's body is recorded once, so it cannot set `self.{name}`; carry the value, and set it after the loop"
+            )
         super().__setattr__(name, value)
         assigned[name] = None
 
@@ -61,7 +66,7 @@ class TensorEnvironment(TensorRules):
     """
 
     def spec(self) -> Spec:
-        """The spaces, under the options. It may set attributes that never change."""
+        """The spaces, under the options. It may set attributes that never change, but cannot make tensors."""
         raise NotImplementedError("an environment needs `spec`")
 
     def reset(self) -> None:
@@ -88,7 +93,7 @@ class TensorGame(TensorRules):
     """A `TensorEnvironment` of several agents, which are numbered from 0 through the groups in order."""
 
     def spec(self) -> GameSpec:
-        """The groups, under the options. It may set attributes that never change."""
+        """The groups, under the options. It may set attributes that never change, but cannot make tensors."""
         raise NotImplementedError("a game needs `spec`")
 
     def reset(self) -> None:

@@ -5,10 +5,11 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
+from .bindings import tensors
 from .game import GameSpec
 from .spaces import Parts, Spec
 from .tensor import Tensor, handle, wrapped
-from .tensor_environment import TensorStep, assigned
+from .tensor_environment import TensorEnvironment, TensorStep, assigned
 
 T = TypeVar("T")
 
@@ -47,6 +48,8 @@ class Recorder:
         masked = {name: space for name, space in spaces.action.items() if space.masked}
         seen = self.reading(state, "observe", lambda own: own.observe(*whose))
         masks = self.reading(state, "mask", lambda own: own.mask(*whose)) if masked else {}
+        if not self.is_game and not masked and type(self.plugin).mask is not TensorEnvironment.mask:
+            tensors.caution("`mask` is not used, since no action is masked; write `Discrete(n, masked=True)` in `spec`")
         return (
             by_part("observation", seen, spaces.observation, spaces.named[0]),
             by_part("mask", masks, masked, len(masked) != 1),

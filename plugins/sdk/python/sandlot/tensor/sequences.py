@@ -7,6 +7,9 @@ from collections.abc import Callable, Sequence
 from ..bindings import tensors
 from . import core
 
+open_loops: list[int] = []
+"""The count of each loop whose body is being recorded."""
+
 
 def first(x: core.Tensor) -> core.Tensor:
     """A sequence's first step."""
@@ -79,6 +82,10 @@ def iterate(
     takes no more rounds. The loop works while acting, and may be nested.
     """
     start = tensors.begin_loop(count, core.handles(initial))
-    following = core.handles(body(core.Tensor(start.round), core.wrapped(start.carries)))
-    done = until(core.wrapped(following)) if until else None
+    open_loops.append(count)
+    try:
+        following = core.handles(body(core.Tensor(start.round), core.wrapped(start.carries)))
+        done = until(core.wrapped(following)) if until else None
+    finally:
+        open_loops.pop()
     return core.wrapped(tensors.end_loop(following, core.optional(done)))
