@@ -35,7 +35,7 @@ pub fn run(args: &args::Sweep, registry: &Registry, json: bool) -> Outcome {
         )?;
     } else {
         show(&ranking)?;
-        tracing::info!("next, try `sandlot report {}`", shell_path(&out));
+        tracing::info!("next, try `sandlot report {}`", shell_path(out));
     }
     if failed < runs { Ok(()) } else { Err(Exit::Failed(Error::new("every run has failed"))) }
 }
