@@ -7,7 +7,7 @@ use sandlot_tensor::Unary::*;
 use sandlot_tensor::random::Key;
 use sandlot_tensor::*;
 
-use crate::rig::{Rig, assert_close, call, cpu, gpu, gpu_with, pass, total};
+use crate::rig::{Rig, assert_close, call, cpu, gpu, gpu_with, gpus, pass, total};
 
 const SIZES: [usize; 8] = [1, 2, 3, 5, 8, 9, 16, 33];
 
@@ -171,7 +171,6 @@ proptest! {
         let mut rig = random_program(time, batch, &dims, &choices).unwrap();
         let real = (0..time * batch).map(|row| f32::from(row / batch < lengths[row % batch % 7]));
         rig.valid = Some(rig.column(&[], real.collect()).0);
-        let open = |_| std::sync::Arc::new(Gpu::open(0).unwrap());
-        assert_agree(&rig, &Device::Gpus((0..2 + time % 2).map(open).collect()));
+        assert_agree(&rig, &gpus(2 + time % 2));
     }
 }

@@ -8,7 +8,7 @@ use sandlot_tensor::random::Key;
 use sandlot_tensor::*;
 
 use crate::exports::on_every_executor;
-use crate::rig::{Rig, assert_close, call, cpu, gpu, gpu_with, total};
+use crate::rig::{Rig, assert_close, call, cpu, gpu, gpu_with, gpus, total};
 
 const SIZES: [usize; 7] = [1, 2, 3, 4, 5, 9, 17];
 
@@ -241,7 +241,7 @@ fn every_executor_agrees() -> Result<()> {
 #[test]
 fn gradients_over_the_batch_agree_however_the_work_is_divided() -> Result<()> {
     let small = gpu_with(|limits| (limits.workgroups, limits.page_bytes, limits.iterations) = (80, 1 << 22, 170));
-    let several = Device::Gpus((0..2).map(|_| Gpu::open(0).unwrap().into()).collect());
+    let several = gpus(2);
     for seed in seeds(9) {
         let (rig, device) = (random_program(seed + 100, true)?, [&gpu(), &small, &several][seed as usize % 3].clone());
         assert_agree(&rig.run(&device), &rig.run(&cpu(1)), &format!("seed {seed}"));

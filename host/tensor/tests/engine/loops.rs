@@ -4,7 +4,7 @@ use sandlot_tensor::Binary::*;
 use sandlot_tensor::*;
 
 use crate::exports::on_every_executor;
-use crate::rig::{Rig, assert_close, call, cpu, devices, total};
+use crate::rig::{Rig, assert_close, call, cpu, devices, gpus, total};
 
 const ACTIONS: usize = 3;
 
@@ -133,7 +133,7 @@ fn each_round_draws_its_own_numbers_whether_or_not_the_loop_is_unrolled() -> Res
     let mean = first.iter().copied().sum::<f32>() / 140.0;
     let variance = first.iter().map(|&sum| (sum - mean).powi(2)).sum::<f32>() / 140.0;
     assert!((6.0..11.0).contains(&variance), "a hundred uniform numbers have a variance of 8.3, not {variance}");
-    let several = Device::Gpus((0..2).map(|_| Gpu::open(0).unwrap().into()).collect());
+    let several = gpus(2);
     assert_close(&kept.run(&several)[0], &sums[0], 1e-5, "two GPUs");
     Ok(())
 }

@@ -9,19 +9,32 @@ pub fn cpu(threads: usize) -> Device {
     Device::Cpu(Team::new(threads))
 }
 
+/// Whether the CPU stands in for every GPU. QEMU has no Vulkan driver, and Valgrind would spend hours in a software one.
+fn is_without_gpu() -> bool {
+    std::env::var_os("SANDLOT_TEST_WITHOUT_GPU").is_some()
+}
+
+fn open() -> Gpu {
+    Gpu::open(0).expect("the tests need a GPU adapter; a software one will do")
+}
+
 pub fn gpu() -> Device {
-    // `.dev/try-valgrind` checks the CPU back end, and would spend hours in a software driver's generated code.
-    if std::env::var_os("SANDLOT_TEST_WITHOUT_GPU").is_some() {
-        return cpu(1);
-    }
     static GPU: LazyLock<Device> = LazyLock::new(|| gpu_with(|_| ()));
-    GPU.clone()
+    if is_without_gpu() { cpu(1) } else { GPU.clone() }
 }
 
 pub fn gpu_with(lower: impl FnOnce(&mut GpuLimits)) -> Device {
-    let mut gpu = Gpu::open(0).expect("the tests need a GPU adapter; a software one will do");
+    if is_without_gpu() {
+        return cpu(1);
+    }
+    let mut gpu = open();
     lower(&mut gpu.limits);
     Device::Gpu(Arc::new(gpu))
+}
+
+/// Several devices on one adapter, which share each minibatch.
+pub fn gpus(count: usize) -> Device {
+    if is_without_gpu() { cpu(count) } else { Device::Gpus((0..count).map(|_| Arc::new(open())).collect()) }
 }
 
 pub fn devices() -> [(&'static str, Device); 2] {
