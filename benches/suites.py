@@ -51,8 +51,9 @@ def train(task: Task, seed: int, folder: Path) -> Run:
     if not (result := out / "result.json").exists():
         flags = ["--set", task.setting, "--set", "run.threads=1", "--device", "cpu", "--seed", str(seed)]
         if task.long:
-            # The run's own evaluations are short, so it must pass the target by a margin before it stops.
-            flags += ["--set", "eval.every=50k", "--set", f"eval.stop_at={1.1 * task.reach:g}"]
+            # The last evaluation plays other episodes than the run's own, so those must pass the target by a margin.
+            settings = ["eval.every=100k", f"eval.episodes={task.episodes}", f"eval.stop_at={task.reach + 1:g}"]
+            flags += [f"--set={setting}" for setting in settings]
         run = sandlot("resume", str(out)) if out.exists() else sandlot("train", task.recipe, *flags, "--out", str(out))
         greedy = sandlot("eval", str(out), "--episodes", str(task.episodes))["mean_return"]
         result.write_text(json.dumps(run | {"greedy": greedy}))
