@@ -1,7 +1,7 @@
 //! Finding and opening wgpu devices.
 
 use std::sync::{Arc, OnceLock};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use wgpu::Features;
@@ -15,6 +15,8 @@ const MAX_PAGE_BYTES: u64 = 1 << 31;
 const MAX_PAGES: u32 = 32;
 /// How long the host waits for the device before it reports an error.
 pub(super) const DEADLINE: Duration = Duration::from_secs(600);
+/// How long an error waits to learn whether the device was lost.
+const LOSS_DEADLINE: Duration = Duration::from_secs(5);
 
 /// One adapter, as `sandlot devices` lists it.
 #[derive(Debug, Clone)]
@@ -236,10 +238,15 @@ impl Gpu {
         self.fault().map_or(Ok(()), |fault| Err(self.error(fault)))
     }
 
-    /// An error that names the device. A loss of the device, which wgpu reports only when it is polled, is the likely
-    /// cause of any other problem, and so is named in its place.
+    /// An error that names the device. A loss of the device is the likely cause of any other problem, and so is named in
+    /// its place. wgpu reports a loss late: to whichever thread polls once the queue is empty, and only after that
+    /// thread has destroyed the buffers that others may be using.
     pub(super) fn error(&self, problem: impl std::fmt::Display) -> Error {
-        _ = self.device.poll(wgpu::PollType::Poll);
+        let start = Instant::now();
+        while self.fault().is_none() && start.elapsed() < LOSS_DEADLINE {
+            _ = self.device.poll(wgpu::PollType::Poll);
+            std::thread::sleep(Duration::from_millis(1));
+        }
         let loss = self.fault().filter(|fault| fault.starts_with(LOST));
         Error::Device(format!("GPU {}: {}", self.info.name, loss.map_or(problem.to_string(), String::from)))
     }
