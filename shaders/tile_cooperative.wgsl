@@ -1,5 +1,5 @@
 // The entry point of `product.wgsl` on a device with matrix units. Four subgroups compute a tile of C, each a quarter
-// of it as 2 x 2 cooperative matrices.
+// of it as 2 x 2 cooperative matrices. On Vulkan, the host's `memory_order.rs` makes the barriers here order the tiles.
 
 alias Left = $matrix<f16, A>;
 alias Right = $matrix<f16, B>;
@@ -30,7 +30,9 @@ fn main(
     let far = near + SIDE;
     for (var index = lane; index < TILE * TILE; index += THREADS) {
         tile_c[index] = 0.0;
-        columns[index % TILE] = 0.0;
+    }
+    if lane < TILE {
+        columns[lane] = 0.0;
     }
     workgroupBarrier();
 

@@ -90,13 +90,16 @@ struct Attempt {
     trainer: Trainer,
     /// The devices, in words.
     device: String,
+    /// Why `--device auto` has chosen the learner's device, if it had a choice.
+    reason: Option<String>,
     hub: Option<(Arc<Hub>, Runtime)>,
 }
 
 impl Attempt {
-    /// If `loads_weights`, the caller must go on to give the trainer those of a checkpoint.
-    fn new(job: &Job, listener: Option<&Listener>, loads_weights: bool) -> Result<Self> {
-        let mut hardware = device::open(&job.settings.run, listener.map_or(0, |listener| listener.local_rank))?;
+    /// If `loads_weights`, the caller must go on to give the trainer those of a checkpoint. `earlier` is the device
+    /// that made the last update of a run that goes on.
+    fn new(job: &Job, listener: Option<&Listener>, loads_weights: bool, earlier: Option<&str>) -> Result<Self> {
+        let (mut hardware, reason) = device::open_for(job, listener.map_or(0, |own| own.local_rank), earlier)?;
         let hub = listener.map(|listener| listener.bind(job, &hardware.name)).transpose()?;
         hardware.remote = hub.as_ref().map(|(hub, _)| hub.clone() as _);
         let actors = hardware.actors.as_ref().map(|gpu| format!("; actors on {}", gpu.info.name)).unwrap_or_default();
@@ -105,7 +108,7 @@ impl Attempt {
         trainer.record_settings(Resolved(job, Spelling::Stored).settings());
         let held = hardware.learner.iter().chain(&hardware.actors).map(|gpu| gpu.budget.used().div_ceil(1 << 20)).max();
         let held = held.map(|size| format!("; {size} MiB of GPU memory")).unwrap_or_default();
-        Ok(Self { trainer, device: hardware.name + &actors + &held, hub })
+        Ok(Self { trainer, device: hardware.name + &actors + &held, reason, hub })
     }
 
     fn restore(&mut self, checkpoint: &Checkpoint) -> Result<()> {
@@ -132,6 +135,9 @@ impl Attempt {
             job.trainees.iter().map(|own| own.prefix.clone() + &own.policies.default.plugin.description.name);
         let (policies, parameters) = (Vec::from_iter(policies).join(", "), brief(self.trainer.parameters() as f64));
         info!("device: {}", self.device);
+        if let Some(reason) = &self.reason {
+            info!("  because {reason}; `--device` overrules this");
+        }
         info!("training {policies} ({parameters} parameters) with {algorithm} on {} x {env}", job.settings.run.envs);
         for (list, choices) in Resolved(job, Spelling::Named).lists() {
             let names = Vec::from_iter(choices.into_iter().map(Choice::name));
@@ -167,7 +173,7 @@ impl Session {
         run.out.map(RunFolder::check_free).transpose()?;
 
         let mut attempt =
-            Attempt::new(&job, options.listener.as_ref(), earlier.is_some()).map_err(|error| config.locate(error))?;
+            Attempt::new(&job, options.listener.as_ref(), earlier.is_some(), None).map_err(|error| config.locate(error))?;
         if let Some(earlier) = earlier {
             earlier.apply(&job, &mut attempt.trainer, registry).map_err(at_flag)?;
         }
@@ -200,7 +206,7 @@ impl Session {
             return Ok(Self { loaded: checkpoint.progress, ..session });
         }
 
-        let mut attempt = Attempt::new(&job, options.listener.as_ref(), true).map_err(|error| config.locate(error))?;
+        let mut attempt = Attempt::new(&job, options.listener.as_ref(), true, Some(&checkpoint.progress.device)).map_err(|error| config.locate(error))?;
         if lost_best {
             info!("evaluations are now scored otherwise, so the search for the best checkpoint starts again");
         }
@@ -292,8 +298,9 @@ impl Session {
         warn!("going back to the last checkpoint, and waiting for a new learner");
         // The old attempt must free its port and its devices first.
         self.attempt = None;
-        let mut attempt = Attempt::new(&self.job, self.options.listener.as_ref(), true)?;
-        attempt.restore(&Checkpoints::of(self.folder.path()).load(Which::Last)?)?;
+        let checkpoint = Checkpoints::of(self.folder.path()).load(Which::Last)?;
+        let mut attempt = Attempt::new(&self.job, self.options.listener.as_ref(), true, Some(&checkpoint.progress.device))?;
+        attempt.restore(&checkpoint)?;
         (self.attempt, self.next) = (Some(attempt), Next::Restart);
         Ok(())
     }

@@ -9,7 +9,7 @@ use crate::compile::{Plan, Setting};
 use crate::cpu::{CpuBackend, Team};
 use crate::error::{Error, Result, invalid, require, within};
 use crate::gpu::{Gpu, GpuBackend, StagedColumns};
-use crate::graph::{Graph, Program, Shows, View};
+use crate::graph::{Graph, Program, Shows};
 use crate::parallel::{Collective, Command, DataParallel};
 use crate::shape::Size;
 use crate::staged::{DeviceCopy, Staged};
@@ -104,11 +104,7 @@ impl Engine {
         let (mut inputs, mut outputs) = (BTreeSet::from_iter(valid), BTreeSet::new());
         for &program in workload.programs {
             let effects = graph.effects(program)?;
-            let (length, count) = match effects.view {
-                View::Whole => (time, batch),
-                View::Steps(count) => (1, count),
-                View::Sequences { length, count } => (length, count),
-            };
+            let (length, count) = effects.view.minibatch(time, batch);
             require!(
                 time % length == 0,
                 "program",

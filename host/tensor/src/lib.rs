@@ -11,10 +11,11 @@
 //! the batch however narrow it is.
 //!
 //! Each module imports only those before it in this order: `error`, `exact`, `random`, `shape`, `table`, `op`, `graph`,
-//! `compile`, `portable`, `staged`, `backend`, `parallel`, `cpu`, `gpu`, `engine`.
+//! `compile`, `portable`, `staged`, `backend`, `parallel`, `cpu`, `gpu`, `engine`, `costs`, `trial`.
 
 mod backend;
 mod compile;
+mod costs;
 mod cpu;
 mod engine;
 mod error;
@@ -29,8 +30,10 @@ pub mod random;
 mod shape;
 mod staged;
 mod table;
+mod trial;
 
 pub use backend::Pass;
+pub use costs::{Costs, UpdateSize};
 pub use cpu::{Team, instruction_set};
 pub use engine::{Device, Engine, Workload, merge_ranges};
 pub use error::{Error, Result};
@@ -44,3 +47,4 @@ pub use parallel::{Collective, Command};
 pub use shape::{Lead, Shape};
 pub use staged::Staged;
 pub use table::{Column, ColumnSpec, Dtype, SharedWords, Table, TableMut};
+pub use trial::Verdict;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use sandlot_contract::{Data, Error, Moment, Result};
 use sandlot_sandbox::{Algorithm, Recording, Steering};
-use sandlot_tensor::{Collective, Column, Device, Engine, FAULT_STREAK, Role, Staged, Table, Workload, merge_ranges};
+use sandlot_tensor::{Collective, Column, Device, Engine, FAULT_STREAK, Role, Staged, Table, UpdateSize, Workload, merge_ranges};
 
 use crate::checkpoint::Arrays;
 use crate::experience::{Replay, SharedReplay};
@@ -33,6 +33,20 @@ pub(crate) struct Learner {
     pub replay: Option<SharedReplay>,
 }
 
+/// Calls `take` with the workload of all of a trainee's programs but the one that acts.
+fn with_workload<T>(
+    job: &Job,
+    trainee: usize,
+    recording: &Recording,
+    take: impl FnOnce(Workload) -> sandlot_tensor::Result<T>,
+) -> Result<T> {
+    let (time, batch) = recording.data.table(job.settings.run.envs);
+    let programs: Vec<_> = recording.graph.programs().filter(|&program| program != recording.acting).collect();
+    let (batch, valid) = (batch * job.width(trainee), recording.columns.valid);
+    let workload = Workload { programs: &programs, time, batch, exploring: true, valid };
+    take(workload).map_err(|error| Error::from(error).during(&recording.title))
+}
+
 /// Compiles all of a trainee's programs but the one that acts.
 pub(crate) fn engine(
     job: &Job,
@@ -41,11 +55,17 @@ pub(crate) fn engine(
     device: &Device,
     collective: Option<Arc<dyn Collective>>,
 ) -> Result<Engine> {
-    let (graph, (time, batch)) = (&recording.graph, recording.data.table(job.settings.run.envs));
-    let programs: Vec<_> = graph.programs().filter(|&program| program != recording.acting).collect();
-    let (batch, valid) = (batch * job.width(trainee), recording.columns.valid);
-    let workload = Workload { programs: &programs, time, batch, exploring: true, valid };
-    Engine::joined(device, graph, workload, collective).map_err(|error| Error::from(error).during(&recording.title))
+    with_workload(job, trainee, recording, |workload| Engine::joined(device, &recording.graph, workload, collective))
+}
+
+/// Records a job's graphs, to find the size of an update of all its trainees before a device is chosen.
+pub fn update_size(job: &Job) -> Result<UpdateSize> {
+    let mut size = UpdateSize::default();
+    for trainee in 0..job.trainees.len() {
+        let (_, recording) = job.record(trainee)?;
+        with_workload(job, trainee, &recording, |workload| size.add(&recording.graph, workload))?;
+    }
+    Ok(size)
 }
 
 impl Learner {

@@ -50,6 +50,7 @@ pub use fragments::{Fragments, Wanted};
 pub use hardware::Hardware;
 pub use heuristic::Heuristic;
 pub use job::Job;
+pub use learner::update_size;
 pub use lineup::{Casting, Lineup, Player, Trainee};
 pub use metrics::read_metrics;
 pub use node::NodeJob;

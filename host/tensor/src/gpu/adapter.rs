@@ -63,18 +63,39 @@ impl Variants {
         use wgpu::CooperativeScalarType::{F16, F32};
         let (features, info, units) = (adapter.features(), adapter.get_info(), adapter.cooperative_matrix_properties());
         let (subgroups, half) = (features.contains(Features::SUBGROUP), features.contains(Features::SHADER_F16));
-        // The kernel counts on four subgroups, with a thread for each of its tile's columns.
+        // The kernel counts on four subgroups of a known size, with a thread for each of its tile's columns. wgpu reports
+        // one range of sizes for all of Metal, but the SIMD groups of Apple's own GPUs always have 32 threads.
+        let is_apple = info.backend == wgpu::Backend::Metal && info.name.starts_with("Apple");
+        let sizes = if is_apple { [32; 2] } else { [info.subgroup_min_size, info.subgroup_max_size] };
         let fits = |&side: &u32| {
             let is_wanted = |unit: &wgpu::CooperativeMatrixProperties| {
                 ([unit.m_size, unit.n_size, unit.k_size], unit.ab_type, unit.cr_type) == ([side; 3], F16, F32)
             };
-            info.subgroup_min_size == info.subgroup_max_size
-                && (side..=64).contains(&info.subgroup_min_size)
-                && units.iter().any(is_wanted)
+            sizes[0] == sizes[1] && (side..=64).contains(&sizes[0]) && units.iter().any(is_wanted)
         };
         let usable = subgroups && half && features.contains(Features::EXPERIMENTAL_COOPERATIVE_MATRIX);
         let side = [16, 8].into_iter().find(fits).filter(|_| usable);
-        Self { subgroups, half, cooperative: side.map(|side| [side as usize, info.subgroup_min_size as usize]) }
+        Self { subgroups, half, cooperative: side.map(|side| [side as usize, sizes[0] as usize]) }
+    }
+
+    /// The name of every variant, and whether it is on.
+    pub fn all(self) -> impl Iterator<Item = (&'static str, bool)> {
+        [("subgroups", self.subgroups), ("f16", self.half), ("matrix units", self.cooperative.is_some())].into_iter()
+    }
+
+    /// The names of the variants that are on.
+    pub fn names(self) -> Vec<&'static str> {
+        self.all().filter_map(|(name, is_on)| is_on.then_some(name)).collect()
+    }
+
+    /// These variants without the one that has this name, nor any that needs it.
+    pub fn without(self, name: &str) -> Self {
+        match name {
+            "subgroups" => Self { subgroups: false, ..self },
+            "f16" => Self { half: false, cooperative: None, ..self },
+            "matrix units" => Self { cooperative: None, ..self },
+            _ => self,
+        }
     }
 
     fn features(self) -> Features {
@@ -102,6 +123,9 @@ pub struct Gpu {
     pub variants: Variants,
     /// How the tiles of large products are chosen.
     pub tiles: Tiles,
+    /// If set, this is called with the WGSL of each shader before it is compiled. Tests translate it for other platforms.
+    pub inspect: Option<fn(&str)>,
+    pub(super) is_vulkan: bool,
     counts: Mutex<GpuCounts>,
     pub(super) device: wgpu::Device,
     pub(super) queue: wgpu::Queue,
@@ -165,8 +189,10 @@ impl Gpu {
             return Err(Error::Device(format!("{} cannot compute in f16", info.name)));
         }
         let variants = Variants { half, cooperative: info.variants.cooperative.filter(|_| half), ..info.variants };
+        let (is_vulkan, mut features) = (adapter.get_info().backend == wgpu::Backend::Vulkan, variants.features());
+        features.set(Features::PASSTHROUGH_SHADERS, is_vulkan && variants.cooperative.is_some());
         let request = wgpu::DeviceDescriptor {
-            required_features: variants.features(),
+            required_features: features,
             experimental_features: match variants.cooperative {
                 // SAFETY: wgpu may not yet catch every misuse of its experimental features. The only one requested is
                 // cooperative matrices, and only `tile_cooperative.wgsl` uses them, within arrays of fixed size.
@@ -186,7 +212,7 @@ impl Gpu {
             _ = on_loss.set(format!("{LOST}: {reason}").trim_end_matches([':', ' ']).into());
         });
         let (budget, tiles, counts) = (Budget::new(usize::MAX), Tiles::Tuned(None), Mutex::default());
-        Ok(Self { info, limits, budget, variants, tiles, counts, device, queue, fault })
+        Ok(Self { info, limits, budget, variants, tiles, inspect: None, is_vulkan, counts, device, queue, fault })
     }
 
     /// How much work the device has been given since it was opened.

@@ -47,6 +47,11 @@ struct Writer<'a> {
 impl Writer<'_> {
     fn statement(&mut self, number: usize, instr: &Instr) -> String {
         let value = match *instr {
+            // Metal compiles with fast math, under which an infinity or a NaN that the compiler can see is undefined. One
+            // that it cannot see, such as a mask's −∞, reaches the hardware, which compares it as IEEE 754 says.
+            Instr::Constant(bits) if !f32::from_bits(bits).is_finite() => {
+                format!("from_bits({bits}u ^ (minibatch.shuffled >> 3u))")
+            }
             // A constant goes through a function, since WGSL rejects constant expressions that overflow or divide by
             // zero.
             Instr::Constant(bits) => format!("from_bits({bits}u)"),

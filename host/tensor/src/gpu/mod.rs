@@ -13,6 +13,7 @@ mod fused;
 mod heap;
 mod launch;
 mod memory;
+mod memory_order;
 mod pipelines;
 mod product;
 mod reduce;

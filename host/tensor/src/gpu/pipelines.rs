@@ -7,7 +7,7 @@ use super::adapter::{Gpu, Variants};
 use super::heap::Heap;
 use super::launch::{ARGUMENT_WORDS, Launch, Launcher, Rounds, Shader};
 use super::memory::Buffer;
-use super::tuning;
+use super::{memory_order, tuning};
 use crate::compile::Plan;
 use crate::error::Result;
 use crate::table::Table;
@@ -132,7 +132,7 @@ impl<'a> Compiler<'a> {
         let (gpu, first) = (self.gpu, &launch.shaders[0].source);
         let known = self.chosen.get(first).copied();
         let run = |shader: &Shader, repeats| {
-            let (dispatch, mut encoder) = (self.dispatch(shader, arguments, 0), gpu.encoder());
+            let (dispatch, mut encoder) = (self.dispatch(shader, arguments, 0)?, gpu.encoder());
             let mut pass = encoder.begin_compute_pass(&Default::default());
             (0..repeats).for_each(|_| dispatch.record(&mut pass, &self.bind_group));
             drop(pass);
@@ -142,18 +142,19 @@ impl<'a> Compiler<'a> {
         self.chosen.insert(first.clone(), index);
         Ok(Dispatch {
             ends: launch.ends,
-            ..self.dispatch(&launch.shaders[index], arguments, launch.work + DISPATCH_WORK)
+            ..self.dispatch(&launch.shaders[index], arguments, launch.work + DISPATCH_WORK)?
         })
     }
 
-    fn dispatch(&mut self, shader: &Shader, arguments: u32, work: usize) -> Dispatch {
-        let pipeline = self.compiled.entry(shader.source.clone()).or_insert_with_key(|source| {
+    fn dispatch(&mut self, shader: &Shader, arguments: u32, work: usize) -> Result<Dispatch> {
+        if !self.compiled.contains_key(&shader.source) {
             self.gpu.count(|counts| counts.objects += 1);
-            compile(&self.gpu.device, &self.layout, self.prelude.clone() + source)
-        });
+            let pipeline = compile(self.gpu, &self.layout, self.prelude.clone() + &shader.source)?;
+            self.compiled.insert(shader.source.clone(), pipeline);
+        }
         let lines = shader.workgroups.div_ceil(self.gpu.limits.workgroups);
         let workgroups = [shader.workgroups.div_ceil(lines) as u32, lines as u32];
-        Dispatch { pipeline: pipeline.clone(), arguments, workgroups, work, ends: None }
+        Ok(Dispatch { pipeline: self.compiled[&shader.source].clone(), arguments, workgroups, work, ends: None })
     }
 }
 
@@ -186,26 +187,46 @@ fn bind_group_layout(device: &wgpu::Device, pages: usize) -> wgpu::BindGroupLayo
     device.create_bind_group_layout(&wgpu::BindGroupLayoutDescriptor { label: None, entries: &entries })
 }
 
-fn compile(device: &wgpu::Device, layout: &wgpu::PipelineLayout, source: String) -> wgpu::ComputePipeline {
-    let module = device.create_shader_module(wgpu::ShaderModuleDescriptor {
-        label: None,
-        source: wgpu::ShaderSource::Wgsl(source.into()),
-    });
+fn shader_module(gpu: &Gpu, source: String) -> Result<wgpu::ShaderModule> {
+    if gpu.is_vulkan && source.contains("coopMultiplyAdd") {
+        let request = wgpu::ShaderModuleDescriptorPassthrough {
+            spirv: Some(memory_order::compile(&source).map_err(|error| gpu.error(error))?.into()),
+            // Only Metal reads the size of a workgroup from here.
+            entry_points: vec![wgpu::PassthroughShaderEntryPoint { name: "main".into(), workgroup_size: (0, 0, 0) }].into(),
+            ..Default::default()
+        };
+        // SAFETY: naga has validated the shader and has clamped each of its indices, and `memory_order` adds only flags.
+        // Its bindings are those of `bind_group_layout`, which Vulkan numbers alike since they have no gaps.
+        return Ok(unsafe { gpu.device.create_shader_module_passthrough(request) });
+    }
+    let request = wgpu::ShaderModuleDescriptor { label: None, source: wgpu::ShaderSource::Wgsl(source.into()) };
+    // naga would count the rounds of every loop in 64 bits, which keeps a driver from unrolling a product's inner loops.
+    let checks = wgpu::ShaderRuntimeChecks { force_loop_bounding: false, ..wgpu::ShaderRuntimeChecks::checked() };
+    // SAFETY: every loop ends. Each counts up to a size from the plan, never to a value from a tensor. The exception is
+    // `shuffle`, which follows a permutation from an index that is in range, and so comes back into range.
+    Ok(unsafe { gpu.device.create_shader_module_trusted(request, checks) })
+}
+
+fn compile(gpu: &Gpu, layout: &wgpu::PipelineLayout, source: String) -> Result<wgpu::ComputePipeline> {
+    if let Some(inspect) = gpu.inspect {
+        inspect(&source);
+    }
+    let module = shader_module(gpu, source)?;
     // The device's own error does not say what is wrong with a shader, so the compiler's messages are logged.
     let messages = pollster::block_on(module.get_compilation_info()).messages;
     for found in messages.iter().filter(|found| found.message_type == wgpu::CompilationMessageType::Error) {
         tracing::error!("{}", found.message);
     }
-    device.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
+    Ok(gpu.device.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
         label: None,
         layout: Some(layout),
         module: &module,
-        entry_point: None,
+        entry_point: Some("main"),
         // Each kernel writes its workgroup memory before it reads it.
         compilation_options: wgpu::PipelineCompilationOptions {
             zero_initialize_workgroup_memory: false,
             ..Default::default()
         },
         cache: None,
-    })
+    }))
 }

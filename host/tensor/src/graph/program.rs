@@ -38,6 +38,15 @@ impl View {
     pub fn lead(self) -> Lead {
         if matches!(self, Self::Steps(_)) { Lead::Batch } else { Lead::Steps }
     }
+
+    /// The length of a sequence, and the most sequences in a minibatch, for a table of this size.
+    pub(crate) fn minibatch(self, time: usize, batch: usize) -> (usize, usize) {
+        match self {
+            Self::Whole => (time, batch),
+            Self::Steps(count) => (1, count),
+            Self::Sequences { length, count } => (length, count),
+        }
+    }
 }
 
 /// A named mean that programs add to on the device.
