@@ -29,6 +29,28 @@ fn workgroup_number(id: vec3<u32>, count: vec3<u32>) -> u32 {
     return id.y * count.x + id.x;
 }
 
+// The sequences of the minibatch that a workgroup of `slices.wgsl` is working on. Any other kernel sees them all.
+struct Slice {
+    first: u32,
+    len: u32,
+    // The workgroup's number, which is that of its part of each total.
+    part: u32,
+    // Whether an earlier slice has already written that part.
+    is_later: bool,
+}
+
+var<private> slice = Slice(0u, 0xffffffffu, 0u, false);
+
+// The row of the table that a step of one of the slice's sequences comes from. `size` holds the length of a sequence,
+// and the number of rows in one step of the table.
+fn table_row(step: u32, sequence: u32, size: vec2<u32>) -> u32 {
+    var unit = minibatch.first_unit + minibatch.shard + slice.first + sequence;
+    if minibatch.shuffled != 0u {
+        unit = shuffle(unit);
+    }
+    return (unit / size.y * size.x + step) * size.y + unit % size.y;
+}
+
 // A shader's compiler may assume that values are finite, so `is_nan` and `is_finite` look at the bits.
 fn is_nan(x: f32) -> bool {
     return (bitcast<u32>(x) & 0x7fffffffu) > 0x7f800000u;

@@ -2,10 +2,12 @@
 
 use std::sync::Arc;
 
-use sandlot_tensor::Gpu;
+use sandlot_api::device::Decision;
+use sandlot_tensor::{Costs, Gpu};
 use sandlot_train::{Checkpoints, Hardware, RunFolder, Trainer, Training, Which};
+use serde_json::json;
 
-use crate::rig::{Desk, assert_close, job, set};
+use crate::rig::{Desk, Output, assert_close, job, set};
 
 /// Trains with each set of flags, and compares the weights with those of the first.
 fn assert_alike(line: &str, variants: &[&str]) {
@@ -99,7 +101,7 @@ fn a_lost_device_is_an_error_that_leaves_the_last_checkpoint_whole() {
 }
 
 #[test]
-fn an_update_takes_one_upload_and_one_read_back_and_a_minibatch_30_dispatches() {
+fn an_update_takes_one_upload_and_one_read_back_and_a_minibatch_6_dispatches() {
     let counts = |settings: &str| {
         let line = format!(
             "train --env cartpole --device gpu {}",
@@ -110,7 +112,7 @@ fn an_update_takes_one_upload_and_one_read_back_and_a_minibatch_30_dispatches() 
     };
     let [one, longer, twice] = ["1 run.steps=512", "2 run.steps=512", "1 run.steps=1024"]
         .map(|rest| counts(&format!("algorithm.minibatch=512 algorithm.epochs={rest}")));
-    assert!((1..=30).contains(&(longer[0] - one[0])), "{one:?} {longer:?}");
+    assert!((1..=6).contains(&(longer[0] - one[0])), "{one:?} {longer:?}");
     assert_eq!([1, 2, 3].map(|index| twice[index] - one[index]), [1; 3]);
     assert_eq!(twice[4], 0);
 }
@@ -125,4 +127,61 @@ fn lower_precision_is_only_for_a_gpu() {
         true => train("gpu").ends(0, &[]),
         false => train("gpu").ends(2, &["cannot compute in f16"]),
     };
+}
+
+/// Round figures for a discrete card beside a desktop's CPU. They were not measured.
+const DISCRETE_CARD: Costs = Costs {
+    dispatch_seconds: 5e-6,
+    round_trip_seconds: 1e-4,
+    bytes_per_second: 1e10,
+    operations_per_second: 5e12,
+    cpu_operations_per_second: 8e10,
+};
+
+#[test]
+fn a_discrete_card_gets_large_work_and_the_cpu_keeps_small_work() {
+    for (settings, takes_gpu) in [
+        ("env.plugin=bricks env.view=pixels preprocess.frame_stack=4 policy.plugin=cnn run.envs=8", true),
+        ("env.plugin=tensor-cartpole run.envs=4096 algorithm.rollout=32 algorithm.minibatch=32768", true),
+        ("env.plugin=pendulum algorithm.plugin=sac policy.hidden=[64,64] run.envs=1", false),
+        ("env.plugin=cartpole run.envs=8", false),
+    ] {
+        let decision =
+            Decision::by_costs(&job(&Vec::from_iter(settings.split(' '))), "a card", &DISCRETE_CARD, 8).unwrap();
+        assert_eq!(decision.takes_gpu, takes_gpu, "{settings}: {}", decision.reason);
+    }
+}
+
+#[test]
+fn an_adapters_costs_can_be_measured() {
+    let costs = Costs::measure(Arc::new(Gpu::open(0).unwrap())).unwrap();
+    assert!(costs.are_valid(), "{costs:?}");
+}
+
+#[test]
+fn an_adapters_record_decides_what_auto_takes_and_a_resumed_run_keeps_its_device() {
+    let desk = Desk::new();
+    let run = |line: &str| {
+        let mut command = desk.wrapped(&[], line);
+        Output::of(command.env("SANDLOT_CACHE_DIR", desk.path("cache")).spawn().unwrap())
+    };
+    let train = |flags: &str| run(&format!("train cartpole-ppo --steps 512 --set eval.every=0 {flags}"));
+    train("--device gpu --out checked").ends(0, &[]);
+    let file = desk.path("cache/adapters").read_dir().unwrap().next().unwrap().unwrap().path();
+    let record = |verdict, costs: Costs| {
+        std::fs::write(&file, json!({ "name": "", "verdict": verdict, "costs": costs }).to_string()).unwrap();
+    };
+    let (right, slow_cpu) = (json!({ "right_without": [] }), Costs { cpu_operations_per_second: 1e6, ..DISCRETE_CARD });
+
+    record(right.clone(), slow_cpu);
+    train("--out first").ends(0, &["device: gpu:0", "because a pass over a batch"]);
+    record(right, DISCRETE_CARD);
+    train("--out second").ends(0, &["device: cpu", "because a pass over a batch"]);
+    run("resume first --steps 1024").ends(0, &["device: gpu:0", "stays on the kind of device"]);
+
+    record(json!({ "right_without": ["fusion"] }), slow_cpu);
+    train("--out third").ends(0, &["device: gpu:0", "with fusion", "so the run does without"]);
+    record(json!("wrong"), slow_cpu);
+    train("--out fourth").ends(0, &["device: cpu", "does not compute a small update as the CPU does", "using the CPU"]);
+    assert_ne!(train("--device gpu --out fifth").status, Some(0));
 }

@@ -172,8 +172,8 @@ impl Session {
         let job = config.job(registry)?;
         run.out.map(RunFolder::check_free).transpose()?;
 
-        let mut attempt =
-            Attempt::new(&job, options.listener.as_ref(), earlier.is_some(), None).map_err(|error| config.locate(error))?;
+        let mut attempt = Attempt::new(&job, options.listener.as_ref(), earlier.is_some(), None)
+            .map_err(|error| config.locate(error))?;
         if let Some(earlier) = earlier {
             earlier.apply(&job, &mut attempt.trainer, registry).map_err(at_flag)?;
         }
@@ -206,7 +206,8 @@ impl Session {
             return Ok(Self { loaded: checkpoint.progress, ..session });
         }
 
-        let mut attempt = Attempt::new(&job, options.listener.as_ref(), true, Some(&checkpoint.progress.device)).map_err(|error| config.locate(error))?;
+        let mut attempt = Attempt::new(&job, options.listener.as_ref(), true, Some(&checkpoint.progress.device))
+            .map_err(|error| config.locate(error))?;
         if lost_best {
             info!("evaluations are now scored otherwise, so the search for the best checkpoint starts again");
         }
@@ -299,7 +300,8 @@ impl Session {
         // The old attempt must free its port and its devices first.
         self.attempt = None;
         let checkpoint = Checkpoints::of(self.folder.path()).load(Which::Last)?;
-        let mut attempt = Attempt::new(&self.job, self.options.listener.as_ref(), true, Some(&checkpoint.progress.device))?;
+        let mut attempt =
+            Attempt::new(&self.job, self.options.listener.as_ref(), true, Some(&checkpoint.progress.device))?;
         attempt.restore(&checkpoint)?;
         (self.attempt, self.next) = (Some(attempt), Next::Restart);
         Ok(())

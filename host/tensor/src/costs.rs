@@ -100,7 +100,7 @@ impl Costs {
         let step = many / STEPS as f64;
         let mut wide = Probe::new(&device, 1024, &[1024, 1])?;
         Ok(Self {
-            dispatch_seconds: step / small.engine.dispatches(small.program)? as f64,
+            dispatch_seconds: step / small.size.dispatches(),
             round_trip_seconds: (one - step).max(small.time(0, true)?),
             bytes_per_second: wide.size.bytes / wide.time(0, true)?,
             operations_per_second: rate(&device)?,

@@ -154,7 +154,7 @@ impl Engine {
                 return Ok(Box::new(CpuBackend::new(team.clone(), graph, plans, &table)?));
             }
             let gpu = gpus.get(index).ok_or_else(|| invalid("engine", "there is no device".into()))?;
-            Ok(Box::new(GpuBackend::new(gpu.clone(), graph, &plans, &table)?))
+            Ok(Box::new(GpuBackend::new(gpu.clone(), graph, &plans, &table, gpus.len() > 1 || collective.is_some())?))
         };
         let backend: Box<dyn Backend> = match (gpus.len().max(1), collective.clone()) {
             (1, None) => open(0, plans)?,

@@ -19,7 +19,9 @@ const ROWS: usize = 21;
 const IMAGE: [usize; 3] = [6, 6, 4];
 /// A convolution and a wide layer, which are large enough for f16 and for a long sum in the gradient's norm, and then two
 /// small layers.
-const LAYERS: [&[usize]; 4] = [&[3, 3, 4, 32], &[4 * 4 * 32, 40], &[40, 12], &[12, 3]];
+const LARGE: [&[usize]; 4] = [&[3, 3, 4, 32], &[4 * 4 * 32, 40], &[40, 12], &[12, 3]];
+/// A network that runs slice by slice in workgroup memory.
+const SMALL: [&[usize]; 2] = [&[6 * 6 * 4, 12], &[12, 3]];
 /// The error that is allowed in a variable's change, as a share of the largest change in that variable.
 const F32_TOLERANCE: f32 = 2e-3;
 const F16_TOLERANCE: f32 = 3e-2;
@@ -84,17 +86,21 @@ fn agrees(found: &[Vec<f32>], expected: &[Vec<f32>], tolerance: f32) -> bool {
     })
 }
 
-/// Takes one step of gradient descent, and gives the change of each variable.
+/// The change of each variable in a gradient step of each network.
 fn step(device: &Device) -> Result<Vec<Vec<f32>>> {
+    Ok([step_of(device, &LARGE)?, step_of(device, &SMALL)?].concat())
+}
+
+fn step_of(device: &Device, layers: &[&[usize]]) -> Result<Vec<Vec<f32>>> {
     let g = &mut Graph::default();
     let (program, column) = (g.program("check", View::Steps(ROWS))?, g.declare("image", Dtype::F32, &IMAGE)?);
     let (mut x, mut parameters) = (g.read(program, "image")?, Vec::new());
-    for (index, dims) in LAYERS.into_iter().enumerate() {
+    for (index, dims) in layers.iter().copied().enumerate() {
         let weight = g.variable(&format!("weight{index}"), Role::Parameter, dims, Init::Uniform(0.15))?;
         let bias = g.variable(&format!("bias{index}"), Role::Parameter, &dims[dims.len() - 1..], Init::Fill(0.1))?;
         parameters.extend([weight, bias]);
         let (weight, bias) = (g.info(weight)?.value, Some(g.info(bias)?.value));
-        x = if index == 0 {
+        x = if dims.len() == 4 {
             g.conv2d(x, weight, bias, [1; 2], [0; 2])?
         } else {
             let row = g.reshape(x, &dims[..1])?;
@@ -135,7 +141,7 @@ mod tests {
 
     #[test]
     fn only_the_variants_that_give_wrong_results_are_switched_off() {
-        let all = Variants { subgroups: true, half: true, cooperative: Some([16, 32]) };
+        let all = Variants { subgroups: true, half: true, cooperative: Some([16, 32]), fusion: true };
         let sift = |is_right: fn(Variants) -> bool| Verdict::sift(all, |variants| Ok(is_right(variants))).unwrap();
         let without = |names: &[&str]| Verdict::RightWithout(names.iter().map(ToString::to_string).collect());
         assert_eq!(sift(|_| true), without(&[]));

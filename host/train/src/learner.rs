@@ -5,7 +5,9 @@ use std::sync::Arc;
 
 use sandlot_contract::{Data, Error, Moment, Result};
 use sandlot_sandbox::{Algorithm, Recording, Steering};
-use sandlot_tensor::{Collective, Column, Device, Engine, FAULT_STREAK, Role, Staged, Table, UpdateSize, Workload, merge_ranges};
+use sandlot_tensor::{
+    Collective, Column, Device, Engine, FAULT_STREAK, Role, Staged, Table, UpdateSize, Workload, merge_ranges,
+};
 
 use crate::checkpoint::Arrays;
 use crate::experience::{Replay, SharedReplay};

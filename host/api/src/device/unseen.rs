@@ -22,7 +22,8 @@ fn explain(has_device_file: bool, variable: &dyn Fn(&str) -> Option<String>) -> 
         !["", "-1", "NoDevFiles"].contains(&list.split(',').next().unwrap_or_default().trim())
     });
     let capabilities = variable("NVIDIA_DRIVER_CAPABILITIES");
-    let has_graphics = capabilities.iter().flat_map(|list| list.split(',')).any(|own| ["graphics", "all"].contains(&own));
+    let has_graphics =
+        capabilities.iter().flat_map(|list| list.split(',')).any(|own| ["graphics", "all"].contains(&own));
     let cause = if by_scheduler.iter().chain(&by_container).any(|list| list.contains("MIG-")) {
         "it is a MIG instance, on which Vulkan does not run; ask for a whole card"
     } else if (by_container.is_some() || capabilities.is_some()) && !has_graphics {

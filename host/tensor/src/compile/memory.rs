@@ -85,9 +85,29 @@ impl Arena {
         len: impl Fn(BufferId) -> Option<usize>,
         places: &mut [Place],
     ) {
-        let (mut uses, mut first) = (Vec::new(), vec![usize::MAX; plan.buffers.len()]);
-        plan.phases.iter().for_each(|phase| list_uses(&phase.steps, &mut uses, &mut first));
+        let mut uses = uses(plan, |_| Vec::new());
         uses.iter_mut().flatten().for_each(|buffer| *buffer = home(*buffer));
+        self.place_uses(plan, &uses, len, places);
+    }
+
+    /// [`Arena::place`] where the buffers that `lasting` gives for a phase hold their memory through all of it.
+    pub fn place_lasting(
+        &mut self,
+        plan: &Plan,
+        lasting: impl Fn(usize) -> Vec<BufferId>,
+        len: impl Fn(BufferId) -> Option<usize>,
+        places: &mut [Place],
+    ) {
+        self.place_uses(plan, &uses(plan, lasting), len, places);
+    }
+
+    fn place_uses(
+        &mut self,
+        plan: &Plan,
+        uses: &[Vec<BufferId>],
+        len: impl Fn(BufferId) -> Option<usize>,
+        places: &mut [Place],
+    ) {
         let mut last = vec![0; plan.buffers.len()];
         uses.iter().enumerate().for_each(|(step, buffers)| buffers.iter().for_each(|&buffer| last[buffer] = step));
         plan.commits.iter().for_each(|&(buffer, _)| last[buffer] = usize::MAX);
@@ -106,6 +126,18 @@ impl Arena {
             }
         }
     }
+}
+
+/// The buffers that are in use at each point of a plan. `lasting` gives those that are in use through a whole phase.
+fn uses(plan: &Plan, lasting: impl Fn(usize) -> Vec<BufferId>) -> Vec<Vec<BufferId>> {
+    let (mut uses, mut first) = (Vec::new(), vec![usize::MAX; plan.buffers.len()]);
+    for (index, phase) in plan.phases.iter().enumerate() {
+        let lasting = lasting(index);
+        uses.push(lasting.clone());
+        list_uses(&phase.steps, &mut uses, &mut first);
+        uses.push(lasting);
+    }
+    uses
 }
 
 /// Appends the buffers that are in use at each point of these steps, and notes the `first` point of each buffer. The

@@ -13,6 +13,8 @@ const LOST: &str = "the device was lost";
 /// The largest page, chosen so that a shader's 32-bit word offsets cannot overflow.
 const MAX_PAGE_BYTES: u64 = 1 << 31;
 const MAX_PAGES: u32 = 32;
+/// With more memory for each workgroup, too few of them would run at once on a compute unit.
+const MAX_WORKGROUP_BYTES: u32 = 32 << 10;
 /// How long the host waits for the device before it reports an error.
 pub(super) const DEADLINE: Duration = Duration::from_secs(600);
 /// How long an error waits to learn whether the device was lost.
@@ -44,9 +46,11 @@ pub struct GpuLimits {
     pub workgroups: usize,
     /// The most loop iterations of one thread, over all of its loops.
     pub iterations: usize,
+    /// The most 32-bit words of memory that a workgroup uses.
+    pub workgroup_words: usize,
 }
 
-/// The kernels that need more than portable WGSL.
+/// The kernels that can be switched off, since they ask more of a driver than the plain ones do.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Variants {
     /// Whether sums use subgroup operations.
@@ -56,6 +60,8 @@ pub struct Variants {
     /// If set along with `half`, the f16 products use the matrix units. Holds the side of a cooperative matrix, and the
     /// size of a subgroup.
     pub cooperative: Option<[usize; 2]>,
+    /// Whether one dispatch may run several steps of a plan, with barriers between them. Every adapter offers this.
+    pub fusion: bool,
 }
 
 impl Variants {
@@ -75,12 +81,14 @@ impl Variants {
         };
         let usable = subgroups && half && features.contains(Features::EXPERIMENTAL_COOPERATIVE_MATRIX);
         let side = [16, 8].into_iter().find(fits).filter(|_| usable);
-        Self { subgroups, half, cooperative: side.map(|side| [side as usize, sizes[0] as usize]) }
+        Self { subgroups, half, cooperative: side.map(|side| [side as usize, sizes[0] as usize]), fusion: true }
     }
 
     /// The name of every variant, and whether it is on.
     pub fn all(self) -> impl Iterator<Item = (&'static str, bool)> {
-        [("subgroups", self.subgroups), ("f16", self.half), ("matrix units", self.cooperative.is_some())].into_iter()
+        let Self { subgroups, half, cooperative, fusion } = self;
+        [("fusion", fusion), ("subgroups", subgroups), ("f16", half), ("matrix units", cooperative.is_some())]
+            .into_iter()
     }
 
     /// The names of the variants that are on.
@@ -91,6 +99,7 @@ impl Variants {
     /// These variants without the one that has this name, nor any that needs it.
     pub fn without(self, name: &str) -> Self {
         match name {
+            "fusion" => Self { fusion: false, ..self },
             "subgroups" => Self { subgroups: false, ..self },
             "f16" => Self { half: false, cooperative: None, ..self },
             "matrix units" => Self { cooperative: None, ..self },
@@ -184,6 +193,7 @@ impl Gpu {
             workgroups: offered.max_compute_workgroups_per_dimension.min(65_535) as usize,
             // Mesa's software driver silently leaves a shader's loops after 65,535 iterations.
             iterations: 60_000,
+            workgroup_words: offered.max_compute_workgroup_storage_size.min(MAX_WORKGROUP_BYTES) as usize / 4,
         };
         if half && !info.variants.half {
             return Err(Error::Device(format!("{} cannot compute in f16", info.name)));

@@ -2,7 +2,9 @@
 
 use std::fmt::Write;
 
-use super::launch::{Launch, Launcher, fill};
+use super::launch::{Launch, Launcher, fill, page};
+use super::product::pair;
+use super::threads::Threads;
 use crate::compile::{BufferId, Index, Instr, Kernel, Place};
 use crate::op::Binary::{Add, Atan2, Div, FloorDiv, Mul, Remainder, Sub};
 use crate::op::{Binary, Unary};
@@ -12,11 +14,14 @@ use crate::table::{Column, Dtype};
 /// Translates a fused kernel into a launch of `fused.wgsl`.
 pub(super) fn launch(launcher: &Launcher, kernel: &Kernel) -> Launch {
     let (size, domain) = (launcher.plan.size, kernel.domain);
-    let mut writer = Writer { launcher, lead: domain.lead, arguments: Vec::new() };
+    let rows = size.rows(domain.lead);
+    let mut writer = Writer { launcher, lead: domain.lead, arguments: vec![domain.width * rows] };
     let mut body = String::new();
     let uses_table = |instr: &Instr| matches!(instr, Instr::Read(..) | Instr::Write(..) | Instr::Random { .. });
-    if domain.lead != Lead::None && kernel.lines.iter().any(|line| uses_table(&line.instr)) {
-        _ = writeln!(body, "    let source_row = table_row(row / {}u, sequence);", size.batch);
+    let shuffles = domain.lead != Lead::None && kernel.lines.iter().any(|line| uses_table(&line.instr));
+    if shuffles {
+        let sizes = pair([size.time, launcher.table_batch]);
+        _ = writeln!(body, "    let source_row = table_row(row / {}u, sequence, vec2({sizes}));", size.batch);
     }
     for (number, line) in kernel.lines.iter().enumerate() {
         _ = writeln!(body, "    {};", writer.statement(number, &line.instr));
@@ -24,17 +29,9 @@ pub(super) fn launch(launcher: &Launcher, kernel: &Kernel) -> Launch {
             _ = writeln!(body, "    {} = bitcast<u32>(v{number});", writer.element(*buffer, feature, None));
         }
     }
-    let rows = size.rows(domain.lead);
-    let numbers = [
-        ("table_batch", launcher.table_batch),
-        ("time", size.time),
-        ("batch", size.batch),
-        ("width", domain.width),
-        ("rows", rows),
-    ];
-    let (source, threads) =
-        (fill(include_str!("../../../../shaders/fused.wgsl"), &numbers, &[("body", &body)]), domain.width * rows);
-    Launch::new(source, writer.arguments, threads.div_ceil(64), threads * kernel.lines.len())
+    let numbers = [("batch", size.batch), ("rows", rows)];
+    let source = fill(include_str!("../../../../shaders/fused.wgsl"), &numbers, &[("body", &body)]);
+    Threads { source, arguments: writer.arguments, len: 1, work: kernel.lines.len(), shuffles }.launch()
 }
 
 /// Writes a kernel's WGSL statements, and collects the arguments that they refer to.
@@ -94,7 +91,8 @@ impl Writer<'_> {
 
     /// The WGSL that reads `value` from the dispatch's arguments, which keeps it out of the shader's source.
     fn argument(&mut self, value: usize) -> String {
-        let position = self.arguments.iter().position(|&known| known == value).unwrap_or_else(|| {
+        let known = (1..self.arguments.len()).find(|&position| self.arguments[position] == value);
+        let position = known.unwrap_or_else(|| {
             self.arguments.push(value);
             self.arguments.len() - 1
         });
@@ -104,14 +102,14 @@ impl Writer<'_> {
     /// The WGSL for the word that holds one feature of a buffer, in the thread's row.
     fn element(&mut self, buffer: BufferId, feature: &Index, time: Option<usize>) -> String {
         let (size, lead) = (self.launcher.plan.size, self.launcher.plan.buffers[buffer].lead);
-        let Place { page, offset } = self.launcher.places[buffer];
+        let place = self.launcher.places[buffer];
         let row = match lead {
             Lead::None => "",
             Lead::Steps if time.is_none() => " + row",
             _ => " + sequence",
         };
-        let start = self.argument(offset + time.unwrap_or(0) * size.batch);
-        format!("page{page}[{start} + {} * {}u{row}]", index(feature), size.rows(lead))
+        let start = self.argument(place.offset + time.unwrap_or(0) * size.batch);
+        format!("{}[{start} + {} * {}u{row}]", page(place), index(feature), size.rows(lead))
     }
 
     /// For one feature of a column in the thread's row: the column's type, the WGSL for the word that holds the value,

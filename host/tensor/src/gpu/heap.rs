@@ -1,9 +1,10 @@
 //! Places the state, the table and every plan's buffers in pages of device memory.
 
-use super::adapter::GpuLimits;
+use super::adapter::{Gpu, GpuLimits};
 use super::product::Matrices;
 use super::reduce::MAX_PARTS;
 use super::simple::copies;
+use super::slicing::Slicing;
 use crate::compile::{Arena, Place, Plan, Step};
 use crate::error::{Result, within};
 use crate::graph::Graph;
@@ -31,10 +32,13 @@ pub(super) struct PlanMemory {
     pub places: Vec<Place>,
     /// The place and length of the room for partial sums.
     pub parts: (Place, usize),
+    /// For each phase, how it runs in slices, if it does.
+    pub slicings: Vec<Option<Slicing>>,
 }
 
 impl Heap {
-    pub fn new(graph: &Graph, plans: &[Plan], table: &Table, limits: GpuLimits) -> Result<Self> {
+    pub fn new(graph: &Graph, plans: &[Plan], table: &Table, gpu: &Gpu) -> Result<Self> {
+        let limits = gpu.limits;
         let page_len = limits.page_bytes / 4 / ALIGNMENT * ALIGNMENT;
         let fits = |words: usize, what: &dyn Fn() -> String| {
             within(words.saturating_mul(4), page_len * 4, || format!("on this GPU, the size in bytes of {}", what()))
@@ -56,15 +60,20 @@ impl Heap {
                 })?;
             }
             let mut arena = lasting.clone();
-            let room = fits(parts_len(plan, limits, page_len), &|| format!("a weight's gradient in `{}`", plan.name))?;
+            let slicing = |phase| Slicing::of(plan, phase, gpu, WAITING_PARTS.min(page_len));
+            let slicings = Vec::from_iter((0..plan.phases.len()).map(slicing));
+            let room =
+                slicings.iter().flatten().map(Slicing::parts_len).fold(parts_len(plan, limits, page_len), usize::max);
+            let room = fits(room, &|| format!("a weight's gradient in `{}`", plan.name))?;
             let parts = (arena.take(room), room);
             let in_state = |offset| state.after(offset);
             let mut places: Vec<_> =
                 plan.buffers.iter().map(|buffer| buffer.state.map(in_state).unwrap_or_default()).collect();
-            arena.place(plan, |id| plan.buffers[id].state.is_none().then(|| len(id)), &mut places);
+            let lasting = |phase: usize| slicings[phase].as_ref().map(Slicing::outside).unwrap_or_default();
+            arena.place_lasting(plan, lasting, |id| plan.buffers[id].state.is_none().then(|| len(id)), &mut places);
             heap.pages.resize(heap.pages.len().max(arena.used.len()), 0);
             heap.pages.iter_mut().zip(&arena.used).for_each(|(page, &used)| *page = used.max(*page));
-            heap.plans.push(PlanMemory { places, parts });
+            heap.plans.push(PlanMemory { places, parts, slicings });
             let memory = || format!("on this GPU, the memory of `{}`", plan.name);
             within(arena.used.len(), limits.pages, || {
                 format!("{}, in bindings of {} bytes,", memory(), limits.page_bytes)

@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 
 use super::product::Matrices;
 use super::reduce::{self, Reduction};
-use super::{Gpu, fused};
+use super::slicing::Slicing;
+use super::threads::{Stage, Threads};
+use super::{Gpu, chain, fused, slices};
 use crate::compile::{BufferId, Place, Plan, Segment, Step};
 use crate::error::{Result, within};
 use crate::op::{Axis, Fold, Op};
@@ -15,6 +17,9 @@ pub(super) const ARGUMENT_WORDS: usize = 256;
 /// The most segments whose arguments fit in one dispatch of `copy.wgsl`.
 const SEGMENTS_AT_ONCE: usize = (ARGUMENT_WORDS - 1) / 6;
 
+/// The start of the workgroup memory that kernels share when one workgroup runs several of them.
+pub(super) const TILE: Place = Place { page: usize::MAX, offset: 0 };
+
 /// One dispatch, before its shader is chosen and compiled.
 pub(super) struct Launch {
     /// The candidate shaders, which all give the same bits.
@@ -24,6 +29,8 @@ pub(super) struct Launch {
     pub work: usize,
     /// Set if this dispatch is the last of a loop's body.
     pub ends: Option<Rounds>,
+    /// The same work in a form that can share a workgroup with other launches. It is empty if there is no such form.
+    pub stages: Vec<Stage>,
 }
 
 /// A loop over dispatches. The host records them again for each round, so no shader loops for long.
@@ -42,7 +49,7 @@ pub(super) struct Shader {
 
 impl Launch {
     pub fn new(source: String, arguments: Vec<usize>, workgroups: usize, work: usize) -> Self {
-        Self { shaders: vec![Shader { source, workgroups }], arguments, work, ends: None }
+        Self { shaders: vec![Shader { source, workgroups }], arguments, work, ends: None, stages: Vec::new() }
     }
 }
 
@@ -63,7 +70,7 @@ pub(super) fn fill(template: &str, numbers: &[(&str, usize)], texts: &[(&str, &s
 
 /// The WGSL name of the page that holds a place.
 pub(super) fn page(place: Place) -> String {
-    format!("page{}", place.page)
+    if place.page == TILE.page { "tile".into() } else { format!("page{}", place.page) }
 }
 
 /// Makes the launches of one plan, from the places of everything that the plan touches.
@@ -77,15 +84,25 @@ pub(super) struct Launcher<'a> {
     pub state: Place,
     /// The place and length of the room for partial sums.
     pub parts: (Place, usize),
+    /// Whether the plan is that of one slice, whose batched buffers take up the tile.
+    pub is_slice: bool,
 }
 
 impl Launcher<'_> {
-    /// The launches of each phase, followed by those that apply the assignments.
-    pub fn launches(&self) -> Result<Vec<Vec<Launch>>> {
-        let mut launches =
-            self.plan.phases.iter().map(|phase| self.steps(&phase.steps, phase.batched)).collect::<Result<Vec<_>>>()?;
+    /// The launches of each phase, followed by those that apply the assignments. Unless the back end `stops` between
+    /// phases, they all come as one phase, in which launches can be joined across those boundaries.
+    pub fn launches(&self, slicings: &[Option<Slicing>], stops: bool) -> Result<Vec<Vec<Launch>>> {
+        let mut launches = Vec::new();
+        for (phase, slicing) in self.plan.phases.iter().zip(slicings) {
+            let sliced = slicing.as_ref().map(|slicing| slices::launches(self, slicing)).transpose()?.flatten();
+            launches.push(sliced.map_or_else(|| self.steps(&phase.steps, phase.batched), Ok)?);
+        }
         let commits = self.plan.commits.iter().map(|&(source, offset)| self.whole(source, offset));
         launches.push(self.copy(commits, self.state));
+        if !stops {
+            launches = vec![launches.into_iter().flatten().collect()];
+        }
+        let launches = Vec::from_iter(launches.into_iter().map(|phase| self.joined(phase)));
         for launch in launches.iter().flatten() {
             within(launch.arguments.len(), ARGUMENT_WORDS, || self.subject("the number of one kernel's operands"))?;
             let workgroups = launch.shaders.iter().map(|shader| shader.workgroups).max().unwrap_or(0);
@@ -94,6 +111,10 @@ impl Launcher<'_> {
             })?;
         }
         Ok(launches)
+    }
+
+    fn joined(&self, launches: Vec<Launch>) -> Vec<Launch> {
+        if self.gpu.variants.fusion { chain::join(launches, self.gpu.limits.iterations) } else { launches }
     }
 
     /// Names a quantity of this plan for an error about a limit.
@@ -108,7 +129,7 @@ impl Launcher<'_> {
 
     /// The launches of a phase, or of the body of a loop in it. Reductions over the batch are put off until the phase's
     /// end if they can be, so that they share a dispatch.
-    fn steps(&self, steps: &[Step], batched: bool) -> Result<Vec<Launch>> {
+    pub fn steps(&self, steps: &[Step], batched: bool) -> Result<Vec<Launch>> {
         let (mut launches, mut waiting, mut parts_used) = (Vec::new(), Vec::new(), 0);
         for (index, step) in steps.iter().enumerate() {
             let (op, args, out) = match step {
@@ -121,7 +142,9 @@ impl Launcher<'_> {
                     continue;
                 }
                 Step::Loop { count, steps, .. } => {
-                    let mut body = self.steps(steps, batched)?;
+                    let mut body = self.joined(self.steps(steps, batched)?);
+                    // What runs in every round cannot be joined to what runs once.
+                    body.iter_mut().for_each(|launch| launch.stages.clear());
                     let len = body.len();
                     body[len - 1].ends = Some(Rounds { len, count: *count });
                     launches.append(&mut body);
@@ -152,7 +175,7 @@ impl Launcher<'_> {
                         self.copy(self.plan.segments(op, args, out, size.batch, |lead| size.rows(lead)), target),
                     );
                 }
-                Op::Recur { reverse } | Op::Shift { reverse } => launches.extend(self.recur(reverse, args, target)),
+                Op::Recur { reverse } | Op::Shift { reverse } => launches.extend(self.recur(reverse, args, out)),
                 Op::Product(product, window, epilogue) => {
                     let matrices = Matrices::new(product, window, epilogue, rows, self.gpu.limits);
                     let Some(axis) = matrices.parts() else {
@@ -222,30 +245,20 @@ impl Launcher<'_> {
             }
             let pages = [("source", &*page(self.places[segments[0].source])), ("target", &page(target))];
             let source = fill(include_str!("../../../../shaders/copy.wgsl"), &[], &pages);
-            Launch::new(source, arguments, values.div_ceil(64), values * segments.len())
+            let stage = segments.iter().map(|segment| self.segment(segment, target)).collect();
+            Launch {
+                stages: vec![stage],
+                ..Launch::new(source, arguments, values.div_ceil(64), values * segments.len())
+            }
         };
         by_page.values().flat_map(|segments| segments.chunks(SEGMENTS_AT_ONCE)).map(launch).collect()
     }
 
-    /// The launches of `recur.wgsl` for a recurrence, or for a shift if there is only one operand.
-    fn recur(&self, reverse: bool, args: &[BufferId], target: Place) -> Vec<Launch> {
-        let (size, width) = (self.plan.size, self.plan.buffers[args[0]].width);
-        let (x, decay) = (self.places[args[0]], self.places[args[args.len() - 1]]);
-        let (reverse, shift) = (reverse.to_string(), (args.len() == 1).to_string());
-        let texts = [
-            ("reverse", &*reverse),
-            ("shift", &shift),
-            ("source", &page(x)),
-            ("decay", &page(decay)),
-            ("target", &page(target)),
-        ];
-        let numbers = [("width", width), ("time", size.time), ("batch", size.batch)];
-        let source = fill(include_str!("../../../../shaders/recur.wgsl"), &numbers, &texts);
-        let launch = |first: usize| {
-            let last = size.time.min(first + self.gpu.limits.iterations);
-            let (arguments, threads) = (vec![x.offset, decay.offset, target.offset, first, last], width * size.batch);
-            Launch::new(source.clone(), arguments, threads.div_ceil(64), threads * (last - first))
-        };
-        (0..size.time).step_by(self.gpu.limits.iterations).map(launch).collect()
+    /// One segment of a copy, as a kernel that can share a workgroup.
+    fn segment(&self, segment: &Segment, target: Place) -> Threads {
+        let Segment { source, source_stride, target_start, target_stride, len, count } = *segment;
+        let places = [("source", self.places[source]), ("target", target.after(target_start))];
+        let numbers = [("len", len), ("source_stride", source_stride), ("target_stride", target_stride)];
+        Threads::new(include_str!("../../../../shaders/segment.wgsl"), len * count, &places, &numbers, &[])
     }
 }

@@ -128,7 +128,8 @@ mod tests {
         assert_eq!([marked(LOAD, 3), marked(STORE, 2), marked(MATRIX_LOAD, 5), marked(MATRIX_STORE, 4)], [1; 4]);
 
         let semantics = |module: &[u32]| {
-            let value = |id| instructions(module).find(|&(opcode, own)| opcode == CONSTANT && own[1] == id).unwrap().1[2];
+            let value =
+                |id| instructions(module).find(|&(opcode, own)| opcode == CONSTANT && own[1] == id).unwrap().1[2];
             let barriers = instructions(module).filter(|&(opcode, _)| opcode == CONTROL_BARRIER);
             Vec::from_iter(barriers.map(|(_, operands)| value(operands[2])))
         };

@@ -5,9 +5,10 @@
 //! as a driver's watchdog allows.
 //!
 //! [`heap`] places the buffers, [`launch`] writes each step's shader, [`pipelines`] compiles the shaders, and
-//! [`stream`] sends the commands and data. A *word* is 32 bits.
+//! [`stream`] sends the commands and data. [`slices`] and [`chain`] put many steps in one dispatch. A *word* is 32 bits.
 
 mod adapter;
+mod chain;
 mod counts;
 mod fused;
 mod heap;
@@ -18,8 +19,11 @@ mod pipelines;
 mod product;
 mod reduce;
 mod simple;
+mod slices;
+mod slicing;
 mod staging;
 mod stream;
+mod threads;
 mod transfer;
 mod tuning;
 
@@ -78,13 +82,14 @@ fn address(pages: &[Buffer], place: Place) -> Address<'_> {
 }
 
 impl GpuBackend {
-    pub fn new(gpu: Arc<Gpu>, graph: &Graph, plans: &[Plan], table: &Table) -> Result<Self> {
-        let heap = Heap::new(graph, plans, table, gpu.limits)?;
+    /// Only a back end that `stops` between phases may be used as a [`PhasedBackend`].
+    pub fn new(gpu: Arc<Gpu>, graph: &Graph, plans: &[Plan], table: &Table, stops: bool) -> Result<Self> {
+        let heap = Heap::new(graph, plans, table, &gpu)?;
         let page = |&words: &usize| gpu.buffer(words, Usage::STORAGE | Usage::COPY_SRC | Usage::COPY_DST);
         let pages = heap.pages.iter().map(page).collect::<Result<Vec<_>>>()?;
         let words = transfer_len(table).max(graph.state_len());
         let stream = Stream::new(gpu.clone(), &[words + SPARE_WORDS; 2], words)?;
-        let pipelines = Pipelines::new(&gpu, plans, table, &heap, &pages)?;
+        let pipelines = Pipelines::new(&gpu, plans, table, &heap, &pages, stops)?;
         gpu.check()?;
         Ok(Self { stream, heap, pages, pipelines, awaited: Awaited::Nothing, arrived: Vec::new() })
     }

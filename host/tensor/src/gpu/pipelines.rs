@@ -65,14 +65,15 @@ pub(super) struct Pipelines {
 
 impl Pipelines {
     /// Compiles every plan. The pages must hold zeros: tuning runs products on them, which then leaves them zeros.
-    pub fn new(gpu: &Gpu, plans: &[Plan], table: &Table, heap: &Heap, pages: &[Buffer]) -> Result<Self> {
+    /// Unless the back end `stops` between phases, each plan counts as having one.
+    pub fn new(gpu: &Gpu, plans: &[Plan], table: &Table, heap: &Heap, pages: &[Buffer], stops: bool) -> Result<Self> {
         let (formats, mut launches) = (table.formats(), Vec::new());
         for (plan, own) in plans.iter().zip(&heap.plans) {
             let (columns, table_batch, state) = (&heap.columns, table.batch(), heap.state);
             let (places, parts) = (&own.places, own.parts);
-            launches.push(
-                Launcher { plan, gpu, places, columns, formats: &formats, table_batch, state, parts }.launches()?,
-            );
+            let launcher =
+                Launcher { plan, gpu, places, columns, formats: &formats, table_batch, state, parts, is_slice: false };
+            launches.push(launcher.launches(&own.slicings, stops)?);
         }
         let (mut words, mut offsets) = (Vec::<u32>::new(), Vec::new());
         for launch in launches.iter().flatten().flatten() {
@@ -192,7 +193,8 @@ fn shader_module(gpu: &Gpu, source: String) -> Result<wgpu::ShaderModule> {
         let request = wgpu::ShaderModuleDescriptorPassthrough {
             spirv: Some(memory_order::compile(&source).map_err(|error| gpu.error(error))?.into()),
             // Only Metal reads the size of a workgroup from here.
-            entry_points: vec![wgpu::PassthroughShaderEntryPoint { name: "main".into(), workgroup_size: (0, 0, 0) }].into(),
+            entry_points: vec![wgpu::PassthroughShaderEntryPoint { name: "main".into(), workgroup_size: (0, 0, 0) }]
+                .into(),
             ..Default::default()
         };
         // SAFETY: naga has validated the shader and has clamped each of its indices, and `memory_order` adds only flags.

@@ -2,7 +2,7 @@
 
 use super::fused::{binary, unary};
 use super::launch::{Launch, Launcher, Shader, fill, page};
-use super::{GpuLimits, Tiles};
+use super::{GpuLimits, Tiles, Variants};
 use crate::compile::{BufferId, Place};
 use crate::error::{Result, within};
 use crate::op::{Axis, Epilogue, Product, Window};
@@ -92,9 +92,9 @@ impl Matrices {
     }
 
     pub fn launch(&self, launcher: &Launcher, args: &[BufferId], target: Place) -> Result<Launch> {
-        let (gpu, Window { inputs, outputs, .. }) = (launcher.gpu, self.window);
+        let gpu = launcher.gpu;
         within(self.k, longest_sum(gpu.limits), || launcher.subject("the number of a layer's inputs or outputs"))?;
-        let half = gpu.variants.half && (self.window.taps() * inputs).min(outputs) >= MIN_HALF_SIDE;
+        let half = is_rounded(self.window, gpu.variants);
         let [first, second, third] = [0, 1, args.len() - 1].map(|arg| launcher.places[args[arg]]);
         let common = self.common([first, second, third, target], half, args.len() == 3);
         let work = 2 * self.blocks * self.m * self.n * self.k;
@@ -111,6 +111,7 @@ impl Matrices {
             arguments: [first, second, target, third].map(|place| place.offset).into(),
             work,
             ends: None,
+            stages: Vec::new(),
         })
     }
 
@@ -128,11 +129,6 @@ impl Matrices {
         // in f16's range.
         let scale = if half && !forward { self.rows.next_power_of_two() } else { 1 };
         let numbers = [("inputs", window.inputs), ("outputs", window.outputs), ("rows", self.rows), ("scale", scale)];
-        let finished = match self.epilogue {
-            Epilogue::Nothing | Epilogue::Bias => "total".into(),
-            Epilogue::Apply(function) => unary(function, "total"),
-            Epilogue::Slope(function) => binary(function, "total", "third(at)"),
-        };
         let [first, second, third, target] = places.map(page);
         let texts = [
             ("stored", if half { "f16" } else { "f32" }),
@@ -148,7 +144,7 @@ impl Matrices {
             ("target", &target),
             ("bias", if forward && has_third { "third(m)" } else { "0.0" }),
             ("with_bias", &(self.epilogue == Epilogue::Bias).to_string()),
-            ("finished", &finished),
+            ("finished", &finished(self.epilogue, "third(at)")),
         ];
         self.fill(&template, &numbers, &texts)
     }
@@ -177,6 +173,20 @@ impl Matrices {
     }
 }
 
+/// Whether the operands of a layer's products are rounded to f16.
+pub(super) fn is_rounded(window: Window, variants: Variants) -> bool {
+    variants.half && (window.taps() * window.inputs).min(window.outputs) >= MIN_HALF_SIDE
+}
+
+/// The WGSL that applies an epilogue to the value `total`. `third` is the WGSL of the activation's output.
+pub(super) fn finished(epilogue: Epilogue, third: &str) -> String {
+    match epilogue {
+        Epilogue::Nothing | Epilogue::Bias => "total".into(),
+        Epilogue::Apply(function) => unary(function, "total"),
+        Epilogue::Slope(function) => binary(function, "total", third),
+    }
+}
+
 /// The WGSL of the two entries of a vector.
 pub(super) fn pair([a, b]: [usize; 2]) -> String {
     format!("{a}u, {b}u")
@@ -192,20 +202,21 @@ mod tests {
     use wgpu::naga::front::wgsl;
     use wgpu::naga::valid::{Capabilities, ValidationFlags, Validator};
 
-    use super::super::Variants;
     use super::super::pipelines::prelude;
     use super::*;
 
     /// Few adapters have matrix units, so the other tests may never compile this shader.
     #[test]
     fn the_shader_for_matrix_units_is_valid() {
-        let limits = GpuLimits { page_bytes: 1 << 20, pages: 1, workgroups: 65_535, iterations: 60_000 };
+        let limits =
+            GpuLimits { page_bytes: 1 << 20, pages: 1, workgroups: 65_535, iterations: 60_000, workgroup_words: 4096 };
         for product in [Product::Forward, Product::Input, Product::Weight] {
             for units in [[8, 8], [16, 32]] {
                 let matrices = Matrices::new(product, Window::dense(1, 64, 48), Epilogue::Nothing, 100, limits);
-                let source = prelude(Variants { subgroups: true, half: true, cooperative: Some(units) }, 1)
-                    + &matrices.common([Place::default(); 4], true, false)
-                    + &matrices.cooperative(units).source;
+                let source =
+                    prelude(Variants { subgroups: true, half: true, cooperative: Some(units), fusion: false }, 1)
+                        + &matrices.common([Place::default(); 4], true, false)
+                        + &matrices.cooperative(units).source;
                 let module = wgsl::parse_str(&source).unwrap();
                 let checked = Validator::new(ValidationFlags::all(), Capabilities::all()).validate(&module);
                 assert_eq!(checked.err().map(|error| error.emit_to_string(&source)), None);

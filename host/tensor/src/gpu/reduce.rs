@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use super::launch::{ARGUMENT_WORDS, Launch, Launcher, fill, page};
+use super::chain::{ROOM, SMALL};
+use super::launch::{ARGUMENT_WORDS, Launch, Launcher, TILE, fill, page};
+use super::threads::{Stage, Threads};
 use crate::compile::Place;
 use crate::error::{Result, within};
 use crate::op::{Axis, Fold};
@@ -13,6 +15,8 @@ const GROUP: usize = 256;
 const AT_ONCE: usize = (ARGUMENT_WORDS - 1) / 7;
 /// The loop iterations that a thread spends on finding its array, and on combining its result with other threads'.
 const OVERHEAD: usize = AT_ONCE + GROUP / 4;
+/// About how many values a thread of `fold.wgsl` takes, where the reduction is long.
+const SHARE: usize = 16;
 /// The most parts that one long reduction is cut into.
 pub(super) const MAX_PARTS: usize = 256;
 
@@ -76,11 +80,35 @@ fn launch(launcher: &Launcher, reductions: &[Reduction]) -> Result<Launch> {
             Fold::Sum if launcher.gpu.variants.subgroups => include_str!("../../../../shaders/team_subgroups.wgsl"),
             _ => include_str!("../../../../shaders/team_tree.wgsl"),
         };
-    let texts = [
-        ("fold", if fold == Fold::Sum { "sum" } else { "greater" }),
-        ("source", &page(source)),
-        ("target", &page(target)),
-    ];
+    let texts = [("fold", fold_function(fold)), ("source", &page(source)), ("target", &page(target))];
     let source = fill(&template, &[("is_maximum", (fold == Fold::Max).into())], &texts);
-    Ok(Launch::new(source, arguments, workgroups, work))
+    let stages = if launcher.is_slice || work <= SMALL { stages(reductions, !launcher.is_slice) } else { Vec::new() };
+    Ok(Launch { stages, ..Launch::new(source, arguments, workgroups, work) })
+}
+
+/// The reductions as kernels that can share a workgroup. If the tile is free, long ones go through it in several stages.
+fn stages(reductions: &[Reduction], has_tile: bool) -> Vec<Stage> {
+    const { assert!(SMALL / (SHARE - 1) <= ROOM) };
+    let (mut stages, mut free) = (Vec::<Stage>::new(), TILE);
+    for &Reduction { fold, mut axis, mut source, target } in reductions {
+        for stage in 0.. {
+            let (results, team) = (axis.outer * axis.inner, if has_tile { (axis.len / SHARE).max(1) } else { 1 });
+            let places = [("source", source), ("target", if team == 1 { target } else { free })];
+            let numbers = [("len", axis.len), ("inner", axis.inner), ("team", team)];
+            let template = include_str!("../../../../shaders/fold.wgsl");
+            let threads = Threads::new(template, results * team, &places, &numbers, &[("fold", fold_function(fold))]);
+            stages.resize_with(stages.len().max(stage + 1), Vec::new);
+            stages[stage].push(threads.looping(axis.len / team));
+            if team == 1 {
+                break;
+            }
+            (axis, source, free) = (Axis { outer: results, len: team, inner: 1 }, free, free.after(results * team));
+        }
+    }
+    stages
+}
+
+/// The name of the function in `prelude.wgsl` that combines two values.
+pub(super) fn fold_function(fold: Fold) -> &'static str {
+    if fold == Fold::Sum { "sum" } else { "greater" }
 }

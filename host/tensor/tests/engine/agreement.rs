@@ -7,7 +7,7 @@ use sandlot_tensor::Unary::*;
 use sandlot_tensor::random::Key;
 use sandlot_tensor::*;
 
-use crate::rig::{Rig, assert_close, call, cpu, gpu, gpu_with, gpus, pass, total};
+use crate::rig::{Rig, assert_close, call, cpu, gpu, gpu_with, gpus, pass, plain_gpu, total};
 
 const SIZES: [usize; 8] = [1, 2, 3, 5, 8, 9, 16, 33];
 
@@ -143,7 +143,8 @@ proptest! {
 
     #[test]
     fn the_back_ends_agree((time, batch, dims, choices) in programs()) {
-        assert_agree(&random_program(time, batch, &dims, &choices).unwrap(), &gpu());
+        let rig = random_program(time, batch, &dims, &choices).unwrap();
+        [gpu(), plain_gpu()].iter().for_each(|device| assert_agree(&rig, device));
     }
 
     #[test]

@@ -14,31 +14,45 @@ fn is_without_gpu() -> bool {
     std::env::var_os("SANDLOT_TEST_WITHOUT_GPU").is_some()
 }
 
-fn open() -> Gpu {
-    Gpu::open(0).expect("the tests need a GPU adapter; a software one will do")
+/// Opens the first adapter. Each shader that it compiles must also translate for Metal and Direct3D.
+pub fn open(half: bool) -> Gpu {
+    let mut gpu = Gpu::open_with(0, half).expect("the tests need a GPU adapter; a software one will do");
+    gpu.inspect = Some(crate::translation::assert_translates);
+    gpu
+}
+
+/// A GPU that computes in f32, after a change to its settings.
+pub fn changed_gpu(change: impl FnOnce(&mut Gpu)) -> Device {
+    if is_without_gpu() {
+        return cpu(1);
+    }
+    let mut gpu = open(false);
+    change(&mut gpu);
+    Device::Gpu(Arc::new(gpu))
 }
 
 pub fn gpu() -> Device {
-    static GPU: LazyLock<Device> = LazyLock::new(|| gpu_with(|_| ()));
+    static GPU: LazyLock<Device> = LazyLock::new(|| changed_gpu(|_| ()));
+    if is_without_gpu() { cpu(1) } else { GPU.clone() }
+}
+
+/// A GPU that gives each step a dispatch of its own. The tests' small graphs would otherwise reach few of those kernels.
+pub fn plain_gpu() -> Device {
+    static GPU: LazyLock<Device> = LazyLock::new(|| changed_gpu(|gpu| gpu.variants.fusion = false));
     if is_without_gpu() { cpu(1) } else { GPU.clone() }
 }
 
 pub fn gpu_with(lower: impl FnOnce(&mut GpuLimits)) -> Device {
-    if is_without_gpu() {
-        return cpu(1);
-    }
-    let mut gpu = open();
-    lower(&mut gpu.limits);
-    Device::Gpu(Arc::new(gpu))
+    changed_gpu(|gpu| lower(&mut gpu.limits))
 }
 
 /// Several devices on one adapter, which share each minibatch.
 pub fn gpus(count: usize) -> Device {
-    if is_without_gpu() { cpu(count) } else { Device::Gpus((0..count).map(|_| Arc::new(open())).collect()) }
+    if is_without_gpu() { cpu(count) } else { Device::Gpus((0..count).map(|_| Arc::new(open(false))).collect()) }
 }
 
-pub fn devices() -> [(&'static str, Device); 2] {
-    [("cpu", cpu(2)), ("gpu", gpu())]
+pub fn devices() -> [(&'static str, Device); 3] {
+    [("cpu", cpu(2)), ("gpu", gpu()), ("gpu without fusion", plain_gpu())]
 }
 
 pub fn pass() -> Pass {

@@ -1,11 +1,12 @@
 //! Every way to compute a large network's gradient step gives the same one.
 
+use std::io::Write;
 use std::sync::Arc;
 
 use sandlot_tensor::random::Key;
 use sandlot_tensor::*;
 
-use crate::rig::{Rig, assert_close, call, cpu, pass};
+use crate::rig::{Rig, assert_close, call, cpu, open, pass};
 
 const BATCH: usize = 37;
 /// Large enough for the CPU to cut each of its products into pieces, and for a GPU to find the norm in stages.
@@ -48,7 +49,7 @@ fn step_on(device: &Device) -> Vec<Vec<f32>> {
 }
 
 fn gpu(half: bool, change: impl FnOnce(&mut Gpu)) -> Device {
-    let mut gpu = Gpu::open_with(0, half).unwrap();
+    let mut gpu = open(half);
     change(&mut gpu);
     Device::Gpu(Arc::new(gpu))
 }
@@ -70,13 +71,19 @@ fn neither_threads_nor_tiles_change_a_bit() {
     for tile in 1..Tiles::COUNT {
         assert!(step_on(&gpu(false, |gpu| gpu.tiles = Tiles::Fixed(tile))) == on_gpu, "tile {tile}");
     }
-    assert_near(&step_on(&gpu(false, |gpu| gpu.variants.subgroups = false)), &on_cpu, 1e-4, "without subgroups");
+    for name in ["subgroups", "fusion"] {
+        let without = step_on(&gpu(false, |gpu| gpu.variants = gpu.variants.without(name)));
+        assert_near(&without, &on_cpu, 1e-4, &format!("without {name}"));
+    }
 }
 
 #[test]
 fn f16_is_close_with_or_without_matrix_units_or_else_refused() {
     let (offered, exact) = (adapters()[0].variants, step_on(&cpu(2)));
-    println!("the adapter offers {offered:?}");
+    // The test harness hides what `println!` prints in a test that passes.
+    for (name, _) in offered.all().filter(|(_, is_offered)| !is_offered) {
+        writeln!(std::io::stderr(), "skipped: the kernels for `{name}`, which {} lacks", adapters()[0].name).unwrap();
+    }
     if !offered.half {
         return assert!(Gpu::open_with(0, true).err().unwrap().to_string().contains("cannot compute in f16"));
     }
