@@ -6,7 +6,7 @@ fn run(thread: u32) {
     let member = thread % $team;
     let start = argument(1u) + result / $inner * $len * $inner + result % $inner;
     var share = bitcast<f32>($source[start + member * $inner]);
-    for (var index = member + $team; index < $len; index += $team) {
+    for (var index = member + $team; index < rounds($len); index += $team) {
         share = $fold(share, bitcast<f32>($source[start + index * $inner]));
     }
     $target[argument(2u) + thread] = bitcast<u32>(share);

@@ -8,5 +8,6 @@ fn run(thread: u32) {
     if sequence >= slice.len {
         return;
     }
+    $lookup
 $body
 }

@@ -24,6 +24,12 @@ fn argument(index: u32) -> u32 {
     return arguments[index / 4u][index % 4u];
 }
 
+// The bound of a loop that only hardware should unroll. A software driver makes many instructions of each access to
+// memory, and would take twice as long to compile. `shuffled` is 0 or 1, which its compiler cannot know.
+fn rounds(count: u32) -> u32 {
+    return count + select(minibatch.shuffled >> 4u, 0u, $is_hardware);
+}
+
 // A workgroup's number in one linear order. The host folds that order into two dimensions, to fit the limit on each.
 fn workgroup_number(id: vec3<u32>, count: vec3<u32>) -> u32 {
     return id.y * count.x + id.x;
@@ -187,15 +193,18 @@ fn uniform_at(row: u32, stream: u32) -> f32 {
 }
 
 fn uniform_of(noise: vec2<u32>, row: u32, stream: u32) -> f32 {
+    return (f32(threefry(noise, vec2(row, stream)).x >> 9u) + 0.5) / 8388608.0;
+}
+
+fn threefry(noise: vec2<u32>, counter: vec2<u32>) -> vec2<u32> {
     let key = vec3(noise, noise.x ^ noise.y ^ 0x1bd11bdau);
     let odd = vec4(13u, 15u, 26u, 6u);
     let even = vec4(17u, 29u, 16u, 24u);
-    var x = threefry_rounds(vec2(row, stream) + key.xy, odd, key.yz, 1u);
+    var x = threefry_rounds(counter + key.xy, odd, key.yz, 1u);
     x = threefry_rounds(x, even, key.zx, 2u);
     x = threefry_rounds(x, odd, key.xy, 3u);
     x = threefry_rounds(x, even, key.yz, 4u);
-    x = threefry_rounds(x, odd, key.zx, 5u);
-    return (f32(x.x >> 9u) + 0.5) / 8388608.0;
+    return threefry_rounds(x, odd, key.zx, 5u);
 }
 
 fn mix_bits(start: u32) -> u32 {
@@ -212,7 +221,7 @@ fn shuffle(start: u32) -> u32 {
     loop {
         var low = index & masks.x;
         var high = index >> low_bits;
-        for (var turn = 0u; turn < 4u; turn++) {
+        for (var turn = 0u; turn < rounds(4u); turn++) {
             let key = minibatch.order + turn * 0x9e3779b9u;
             low = (low + mix_bits(high ^ key.x)) & masks.x;
             high = (high + mix_bits(low ^ key.y)) & masks.y;

@@ -3,7 +3,7 @@
 //
 // The host appends one of `product_forward.wgsl`, `product_input.wgsl` and `product_weight.wgsl`, which define A and B,
 // and one of `tile_registers.wgsl` and `tile_cooperative.wgsl`, which multiply them. A dispatch computes several such
-// products, called blocks: one for each pixel, or for each part of a long sum.
+// products, called blocks: one for each pixel, and for each part of a long sum.
 
 alias Stored = $stored;
 
@@ -66,18 +66,25 @@ fn narrow(x: f32) -> Stored {
     return Stored(select(x, from_bits(0x7fc00000u), $half && abs(x) > 65504.0));
 }
 
+// The number in the whole sum of a block's term `k`.
+fn term_of(block: u32, k: u32) -> u32 {
+    return select(0u, block / $pixels * $k, $k < $terms) + k;
+}
+
 // A[m, k], or zero outside the matrix.
 fn checked_a(block: u32, m: u32, k: u32) -> Stored {
-    if m < $m && k < $k {
-        return narrow(a(block, m, k));
+    let term = term_of(block, k);
+    if m < $m && k < $k && term < $terms {
+        return narrow(a(block % $pixels, m, term));
     }
     return Stored(0.0);
 }
 
 // B[k, n] times SCALE, or zero outside the matrix.
 fn checked_b(block: u32, k: u32, n: u32) -> Stored {
-    if n < $n && k < $k {
-        return narrow(b(block, k, n) * SCALE);
+    let term = term_of(block, k);
+    if n < $n && k < $k && term < $terms {
+        return narrow(b(block % $pixels, term, n) * SCALE);
     }
     return Stored(0.0);
 }

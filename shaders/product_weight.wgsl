@@ -5,21 +5,15 @@
 
 // For A and for B: whether consecutive terms of the sum lie side by side in memory.
 const TERMS_ADJOIN = vec2(true, true);
-const TERMS = RESULT.x * RESULT.y * ROWS;
 
 fn a(block: u32, m: u32, k: u32) -> f32 {
-    let term = block * $k + k;
-    let pixel = covered(term / ROWS, m / INPUTS);
-    if term >= TERMS || pixel == NONE {
+    let pixel = covered(k / ROWS, m / INPUTS);
+    if pixel == NONE {
         return 0.0;
     }
-    return first((pixel * INPUTS + m % INPUTS) * ROWS + term % ROWS);
+    return first((pixel * INPUTS + m % INPUTS) * ROWS + k % ROWS);
 }
 
 fn b(block: u32, k: u32, n: u32) -> f32 {
-    let term = block * $k + k;
-    if term >= TERMS {
-        return 0.0;
-    }
-    return second((term / ROWS * OUTPUTS + n) * ROWS + term % ROWS);
+    return second((k / ROWS * OUTPUTS + n) * ROWS + k % ROWS);
 }

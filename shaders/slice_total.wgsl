@@ -4,7 +4,7 @@ fn run(thread: u32) {
     let start = argument(1u) + thread * $rows;
     let at = argument(2u) + slice.part * $width + thread;
     var total = bitcast<f32>($source[start]);
-    for (var row = 1u; row < $rows; row++) {
+    for (var row = 1u; row < rounds($rows); row++) {
         if row % $slice < slice.len {
             total = $fold(total, bitcast<f32>($source[start + row]));
         }

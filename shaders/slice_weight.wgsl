@@ -5,7 +5,7 @@ fn run(thread: u32) {
     let output = thread % $outputs;
     let inputs = thread / $outputs * 4u + vec4(0u, 1u, 2u, 3u);
     var sums = vec4(0.0);
-    for (var term = 0u; term < $groups * $rows; term++) {
+    for (var term = 0u; term < rounds($groups * $rows); term++) {
         // Neighbouring threads start at different rows, so that they read different banks of the tile.
         let row = (term + output) % $rows;
         let group = term / $rows;
@@ -16,7 +16,7 @@ fn run(thread: u32) {
             sums = fma(select(vec4(1.0), x, inputs < vec4($inputs)), vec4(dy), sums);
         }
     }
-    for (var index = 0u; index < 4u && inputs[index] < $m; index++) {
+    for (var index = 0u; index < rounds(4u) && inputs[index] < $m; index++) {
         let at = argument(3u) + (slice.part * $m + inputs[index]) * $outputs + output;
         $target[at] = bitcast<u32>(sums[index] + select(0.0, bitcast<f32>($target[at]), slice.is_later));
     }

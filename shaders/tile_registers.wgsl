@@ -4,7 +4,8 @@
 
 const DOWN = $down;
 const ACROSS = $across;
-const THREADS = DOWN * ACROSS;
+// A small tile has more threads than squares. The others help to load the operands, which takes most of its time.
+const THREADS = $threads;
 const SQUARES = vec2($squares);
 // The number of 4 x 4 squares in a workgroup's tile, down and across.
 const TILE = vec2(DOWN, ACROSS) * SQUARES;
@@ -37,7 +38,7 @@ fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(num_workgroups) count: ve
     if block >= $blocks {
         return;
     }
-    let own = unflatten(lane, vec2(DOWN, ACROSS));
+    let own = unflatten(lane % (DOWN * ACROSS), vec2(DOWN, ACROSS));
     let other = own + (SQUARES - 1u) * vec2(DOWN, ACROSS);
 
     var sums = array<mat4x4<f32>, 4>();
@@ -56,7 +57,7 @@ fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(num_workgroups) count: ve
             tile_b[at.x * TILE.y + at.y] = vec4(checked_b(block, k, n), checked_b(block, k, n + 1u), checked_b(block, k, n + 2u), checked_b(block, k, n + 3u));
         }
         workgroupBarrier();
-        for (var k = 0u; k < DEPTH; k++) {
+        for (var k = 0u; k < rounds(DEPTH); k++) {
             let upper = vec4<f32>(tile_a[k * TILE.x + own.x]);
             let lower = vec4<f32>(tile_a[k * TILE.x + other.x]);
             let left = vec4<f32>(tile_b[k * TILE.y + own.y]);
@@ -68,6 +69,9 @@ fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(num_workgroups) count: ve
             if WITH_BIAS { columns += mat2x4(left, right); }
         }
         workgroupBarrier();
+    }
+    if lane >= DOWN * ACROSS {
+        return;
     }
 
     let near = place.yz + own * 4u;

@@ -2,6 +2,7 @@
 //!
 //! A back end is built with a list of plans, and each `plan` argument here is an index into that list.
 
+use std::any::Any;
 use std::ops::Range;
 
 use crate::compile::BufferId;
@@ -43,7 +44,7 @@ pub(crate) struct Minibatch {
 
 /// Runs compiled plans on a device that holds the state and a copy of the table. Calls take effect in order, but the
 /// work may be queued until something is read back.
-pub(crate) trait Backend: Send {
+pub(crate) trait Backend: Any + Send {
     /// Runs a plan on one minibatch, and then applies the plan's assignments to the state.
     fn run(&mut self, plan: usize, minibatch: Minibatch, table: &mut Table) -> Result<()>;
     /// Waits for the queued work, and appends these ranges of the state to `values`.

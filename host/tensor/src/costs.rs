@@ -7,7 +7,7 @@ use std::time::Instant;
 use serde::{Deserialize, Serialize};
 
 use crate::backend::Pass;
-use crate::compile::{Plan, Setting};
+use crate::compile::{self, Plan, Setting};
 use crate::cpu::Team;
 use crate::engine::{Device, Engine, Workload};
 use crate::error::Result;
@@ -28,7 +28,7 @@ const LONG_ENOUGH: f64 = 0.005;
 /// What work costs on one adapter, and on the CPU beside it.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub struct Costs {
-    /// The seconds for one dispatch of a small network's gradient step.
+    /// The seconds for one kernel of a small network's gradient step.
     pub dispatch_seconds: f64,
     /// The seconds to submit work, and to wait for a value to come back.
     pub round_trip_seconds: f64,
@@ -52,8 +52,17 @@ struct ProgramSize {
     minibatches: f64,
     /// The arithmetic in one minibatch.
     operations: f64,
-    /// The dispatches of one minibatch on a GPU.
-    dispatches: f64,
+    /// The kernels that one minibatch runs.
+    kernels: f64,
+}
+
+/// The kernels that these steps run, with those of a loop counted in each round.
+fn kernels(steps: &[compile::Step]) -> f64 {
+    let of = |step: &compile::Step| match step {
+        compile::Step::Loop { count, steps, .. } => *count as f64 * kernels(steps),
+        _ => 1.0,
+    };
+    steps.iter().map(of).sum()
 }
 
 impl UpdateSize {
@@ -69,7 +78,7 @@ impl UpdateSize {
             self.programs.push(ProgramSize {
                 minibatches: units as f64 / size.batch as f64,
                 operations: plan.operations(),
-                dispatches: plan.steps().count() as f64,
+                kernels: plan.phases.iter().map(|phase| kernels(&phase.steps)).sum(),
             });
             read.extend(graph.reads(program)?);
             written.extend(graph.writes(program)?);
@@ -79,14 +88,24 @@ impl UpdateSize {
         Ok(())
     }
 
+    /// Adds `steps` runs of a [resident](crate::Resident) program with this many rows, which make the batch on the device.
+    pub fn add_resident(&mut self, graph: &Graph, program: Program, rows: usize, steps: usize) -> Result<()> {
+        let mut step = Self::default();
+        step.add(graph, Workload { programs: &[program], time: 1, batch: rows, exploring: true, valid: None })?;
+        let repeat = |own: ProgramSize| ProgramSize { minibatches: steps as f64, kernels: own.kernels + 1.0, ..own };
+        self.programs.extend(step.programs.into_iter().map(repeat));
+        self.bytes = 0.0;
+        Ok(())
+    }
+
     /// The arithmetic operations in the update.
     pub fn operations(&self) -> f64 {
         self.programs.iter().map(|own| own.minibatches * own.operations).sum()
     }
 
-    /// About how many dispatches the update takes on a GPU.
-    pub fn dispatches(&self) -> f64 {
-        self.programs.iter().map(|own| own.minibatches * own.dispatches).sum()
+    /// The kernels that the update runs. On a GPU each costs a dispatch, or a barrier where several share one.
+    pub fn kernels(&self) -> f64 {
+        self.programs.iter().map(|own| own.minibatches * own.kernels).sum()
     }
 }
 
@@ -100,7 +119,7 @@ impl Costs {
         let step = many / STEPS as f64;
         let mut wide = Probe::new(&device, 1024, &[1024, 1])?;
         Ok(Self {
-            dispatch_seconds: step / small.size.dispatches(),
+            dispatch_seconds: step / small.size.kernels(),
             round_trip_seconds: (one - step).max(small.time(0, true)?),
             bytes_per_second: wide.size.bytes / wide.time(0, true)?,
             operations_per_second: rate(&device)?,
@@ -118,7 +137,7 @@ impl Costs {
     pub fn on_gpu(&self, update: &UpdateSize) -> f64 {
         self.round_trip_seconds
             + update.bytes / self.bytes_per_second
-            + update.dispatches() * self.dispatch_seconds
+            + update.kernels() * self.dispatch_seconds
             + update.operations() / self.operations_per_second
     }
 

@@ -1,5 +1,6 @@
 //! Runs a graph's programs over a table, on either back end.
 
+use std::any::Any;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::sync::Arc;
@@ -192,6 +193,11 @@ impl Engine {
         &self.inputs
     }
 
+    /// The number of values in the state.
+    pub(crate) fn state_len(&self) -> usize {
+        self.state_len
+    }
+
     /// The parts of the state that the programs read.
     pub fn state_read(&self) -> &[Range<usize>] {
         &self.state_read
@@ -200,6 +206,14 @@ impl Engine {
     /// Whether any program reduces over the batch, so that its rows depend on each other.
     pub fn pools_rows(&self) -> bool {
         self.pools_rows
+    }
+
+    /// The back end and the table, if the engine runs on a single GPU and shares its minibatches with no other.
+    pub(crate) fn on_one_gpu(&mut self) -> Result<(&mut GpuBackend, &Table)> {
+        let backend: &mut dyn Any = &mut *self.backend;
+        let backend =
+            backend.downcast_mut().ok_or_else(|| invalid("engine", "it does not run on one GPU alone".into()))?;
+        Ok((backend, &self.table))
     }
 
     /// Sends the input columns to the device.

@@ -11,7 +11,7 @@
 //! the batch however narrow it is.
 //!
 //! Each module imports only those before it in this order: `error`, `exact`, `random`, `shape`, `table`, `op`, `graph`,
-//! `compile`, `portable`, `staged`, `backend`, `parallel`, `cpu`, `gpu`, `engine`, `costs`, `trial`.
+//! `compile`, `portable`, `staged`, `backend`, `parallel`, `cpu`, `gpu`, `engine`, `resident`, `costs`, `trial`.
 
 mod backend;
 mod compile;
@@ -27,6 +27,7 @@ mod op;
 mod parallel;
 pub mod portable;
 pub mod random;
+mod resident;
 mod shape;
 mod staged;
 mod table;
@@ -37,13 +38,14 @@ pub use costs::{Costs, UpdateSize};
 pub use cpu::{Team, instruction_set};
 pub use engine::{Device, Engine, Workload, merge_ranges};
 pub use error::{Error, Result};
-pub use gpu::{AdapterInfo, Budget, Gpu, GpuCounts, GpuLimits, Tiles, Variants, adapters};
+pub use gpu::{AdapterInfo, Budget, Gpu, GpuCounts, GpuLimits, KeySeries, Tiles, Variants, Wiring, adapters};
 pub use graph::{
     Distribution, FAULT_STREAK, Graph, GraphLimits, Health, Init, LoopBody, Method, Metric, Optimizer, Padding,
     Printer, Program, Role, RowDraws, RowKey, ScanBody, Step, Tensor, Variable, VariableInfo, View,
 };
 pub use op::{Binary, Fold, Unary, Update};
 pub use parallel::{Collective, Command};
+pub use resident::Resident;
 pub use shape::{Lead, Shape};
 pub use staged::Staged;
 pub use table::{Column, ColumnSpec, Dtype, SharedWords, Table, TableMut};

@@ -268,10 +268,26 @@ impl Table {
 /// compiled programs rely on.
 pub struct TableMut<'a>(pub(crate) &'a mut Table);
 
+impl<'a> From<&'a mut Table> for TableMut<'a> {
+    fn from(table: &'a mut Table) -> Self {
+        Self(table)
+    }
+}
+
 impl<'a> TableMut<'a> {
+    /// The same access for a shorter time, so that several columns can be written in turn.
+    pub fn reborrow(&mut self) -> TableMut<'_> {
+        TableMut(self.0)
+    }
+
     /// A column's values, row after row, for writing. Empty if the table does not store the column.
     pub fn values<T: bytemuck::Pod>(self, column: Column) -> &'a mut [T] {
         self.0.values_mut(column)
+    }
+
+    /// The bytes of one row of a column, for writing.
+    pub fn row(self, column: Column, row: usize) -> &'a mut [u8] {
+        self.0.row_mut(column, row)
     }
 
     /// Exchanges the values of two of the table's columns, without copying them. Their rows must have the same size.

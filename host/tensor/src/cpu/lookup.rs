@@ -70,8 +70,12 @@ pub(super) unsafe fn gather(frame: &Frame, lookup: Lookup, args: &[BufferId], ou
         return picks.each(|row, first, entry| result[first * stride + row] = entry.map_or(0.0, |at| value(row, at)));
     }
     picks.each(|row, first, entry| {
-        for i in 0..inner {
-            result[(first + i) * stride + row] = entry.map_or(0.0, |entry| value(row, entry + i));
+        let (mut from, mut to) = (entry.unwrap_or(0) * pitch + row * per_row, first * stride + row);
+        assert!(from + (inner - 1) * pitch < array.len() && to + (inner - 1) * stride < result.len());
+        for _ in 0..inner {
+            // SAFETY: both positions only grow, and the last of each has just been checked.
+            unsafe { *result.get_unchecked_mut(to) = if entry.is_some() { *array.get_unchecked(from) } else { 0.0 } };
+            (from, to) = (from + pitch, to + stride);
         }
     });
 }

@@ -8,6 +8,9 @@ use crate::compile::BufferId;
 use crate::op::{Axis, Fold, Op};
 use crate::shape::Size;
 
+/// The results of a reduction that are computed together.
+const RUN: usize = 2 * LANES;
+
 /// Runs one reduction, concatenation, stack, recurrence or shift for the frame's slice.
 ///
 /// # Safety
@@ -73,11 +76,32 @@ fn reduce(fold: Fold, axis: Axis, x: &[f32], out: &mut [f32]) {
             out[0] = fold_all(fold, block);
             continue;
         }
-        out.copy_from_slice(&block[..axis.inner]);
-        for next in block[axis.inner..].chunks_exact(axis.inner) {
-            fold_into(fold, out, next);
+        // A run of results stays in the processor's registers through the whole axis.
+        let (runs, rest) = out.as_chunks_mut::<RUN>();
+        for (index, run) in runs.iter_mut().enumerate() {
+            let mut entries = block.chunks_exact(axis.inner).map(|entry| &entry.as_chunks::<RUN>().0[index]);
+            let first = entries.next().copied().unwrap_or([fold.neutral(); RUN]);
+            *run = match fold {
+                Fold::Sum => fold_runs(Fold::Sum, first, entries),
+                Fold::Max => fold_runs(Fold::Max, first, entries),
+            };
+        }
+        let done = axis.inner - rest.len();
+        rest.copy_from_slice(&block[done..axis.inner]);
+        for next in block.chunks_exact(axis.inner).skip(1).take_while(|_| done < axis.inner) {
+            fold_into(fold, rest, &next[done..]);
         }
     }
+}
+
+#[inline(always)]
+fn fold_runs<'a>(fold: Fold, mut so_far: [f32; RUN], runs: impl Iterator<Item = &'a [f32; RUN]>) -> [f32; RUN] {
+    for run in runs {
+        // Keeps the compiler from vectorising this loop as well, which it does with gathers.
+        std::hint::black_box(());
+        fold_into(fold, &mut so_far, run);
+    }
+    so_far
 }
 
 /// Folds each of `values` into the matching entry of `into`.

@@ -201,6 +201,8 @@ impl Gpu {
         let variants = Variants { half, cooperative: info.variants.cooperative.filter(|_| half), ..info.variants };
         let (is_vulkan, mut features) = (adapter.get_info().backend == wgpu::Backend::Vulkan, variants.features());
         features.set(Features::PASSTHROUGH_SHADERS, is_vulkan && variants.cooperative.is_some());
+        // Other platforms order a workgroup's writes at a barrier without being asked.
+        features.set(Features::MEMORY_DECORATION_COHERENT, is_vulkan);
         let request = wgpu::DeviceDescriptor {
             required_features: features,
             experimental_features: match variants.cooperative {

@@ -47,7 +47,7 @@ fn is_small(launch: &Launch) -> bool {
 fn together(launches: Vec<Launch>) -> Launch {
     let (work, mut arguments) = (launches.iter().map(|own| own.work).sum(), Vec::new());
     let stages = Vec::from_iter(launches.into_iter().flat_map(|own| own.stages));
-    let [functions, body] = threads::in_one_workgroup(&stages, |value| {
+    let [functions, body] = threads::in_one_workgroup(&stages, true, |value| {
         arguments.push(value);
         format!("argument({}u)", arguments.len() - 1)
     });

@@ -15,7 +15,7 @@ pub struct GpuCounts {
     pub uploads: u64,
     /// Transfers back to the host.
     pub read_backs: u64,
-    /// Read-backs that the host waited for with no further work recorded.
+    /// Read-backs that the host waited for with no further work recorded for the device.
     pub stalls: u64,
     /// Buffers, bind groups and pipelines made.
     pub objects: u64,

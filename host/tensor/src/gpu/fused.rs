@@ -11,17 +11,31 @@ use crate::op::{Binary, Unary};
 use crate::shape::Lead;
 use crate::table::{Column, Dtype};
 
-/// Translates a fused kernel into a launch of `fused.wgsl`.
+/// A kernel that reads rows of the table which are at least this wide, such as images, goes through them in blocks.
+const WIDE: usize = 256;
+/// The rows and the features in a block of `fused_blocks.wgsl`, and the features that each of its threads takes.
+const BLOCK: [usize; 3] = [8, 32, 4];
+
+/// Translates a fused kernel into a launch of `fused.wgsl`, or of `fused_blocks.wgsl` if it reads wide rows of the table.
 pub(super) fn launch(launcher: &Launcher, kernel: &Kernel) -> Launch {
     let (size, domain) = (launcher.plan.size, kernel.domain);
-    let rows = size.rows(domain.lead);
-    let mut writer = Writer { launcher, lead: domain.lead, arguments: vec![domain.width * rows] };
-    let mut body = String::new();
+    let (rows, [down, across, len]) = (size.rows(domain.lead), BLOCK);
+    let reads_wide =
+        |instr: &Instr| matches!(*instr, Instr::Read(Column(column), _) if launcher.formats[column].1 >= WIDE);
+    let is_wide = domain.width >= WIDE && kernel.lines.iter().any(|line| reads_wide(&line.instr));
+    let (template, count, len) = if is_wide && rows >= down && !launcher.is_slice {
+        let values = rows.next_multiple_of(down) * domain.width.next_multiple_of(across);
+        (include_str!("../../../../shaders/fused_blocks.wgsl"), values / len, len)
+    } else {
+        (include_str!("../../../../shaders/fused.wgsl"), domain.width * rows, 1)
+    };
+    let mut writer = Writer { launcher, lead: domain.lead, arguments: vec![count] };
     let uses_table = |instr: &Instr| matches!(instr, Instr::Read(..) | Instr::Write(..) | Instr::Random { .. });
     let shuffles = domain.lead != Lead::None && kernel.lines.iter().any(|line| uses_table(&line.instr));
+    let (mut lookup, mut body) = (String::new(), String::new());
     if shuffles {
         let sizes = pair([size.time, launcher.table_batch]);
-        _ = writeln!(body, "    let source_row = table_row(row / {}u, sequence, vec2({sizes}));", size.batch);
+        lookup = format!("let source_row = table_row(row / {}u, sequence, vec2({sizes}));", size.batch);
     }
     for (number, line) in kernel.lines.iter().enumerate() {
         _ = writeln!(body, "    {};", writer.statement(number, &line.instr));
@@ -29,9 +43,9 @@ pub(super) fn launch(launcher: &Launcher, kernel: &Kernel) -> Launch {
             _ = writeln!(body, "    {} = bitcast<u32>(v{number});", writer.element(*buffer, feature, None));
         }
     }
-    let numbers = [("batch", size.batch), ("rows", rows)];
-    let source = fill(include_str!("../../../../shaders/fused.wgsl"), &numbers, &[("body", &body)]);
-    Threads { source, arguments: writer.arguments, len: 1, work: kernel.lines.len(), shuffles }.launch()
+    let numbers = [("batch", size.batch), ("rows", rows), ("width", domain.width)];
+    let source = fill(template, &numbers, &[("lookup", &lookup), ("body", &body)]);
+    Threads { source, arguments: writer.arguments, len, work: kernel.lines.len(), shuffles }.launch()
 }
 
 /// Writes a kernel's WGSL statements, and collects the arguments that they refer to.

@@ -64,7 +64,7 @@ impl Heap {
             let slicings = Vec::from_iter((0..plan.phases.len()).map(slicing));
             let room =
                 slicings.iter().flatten().map(Slicing::parts_len).fold(parts_len(plan, limits, page_len), usize::max);
-            let room = fits(room, &|| format!("a weight's gradient in `{}`", plan.name))?;
+            let room = fits(room, &|| format!("the partial sums of a product in `{}`", plan.name))?;
             let parts = (arena.take(room), room);
             let in_state = |offset| state.after(offset);
             let mut places: Vec<_> =
@@ -89,7 +89,9 @@ fn parts_len(plan: &Plan, limits: GpuLimits, page_len: usize) -> usize {
     let of_step = |step: &Step| match *step {
         Step::Single { op: Op::Product(product, window, epilogue), ref args, .. } => {
             let rows = plan.size.rows(plan.buffers[args[0]].lead);
-            Matrices::new(product, window, epilogue, rows, limits).parts().map_or(0, |parts| parts.width())
+            Matrices::new((product, window, epilogue), rows, plan.pools_rows, limits)
+                .parts()
+                .map_or(0, |parts| parts.width())
         }
         Step::Single { op: Op::ScatterTotal(lookup), ref args, .. } => {
             match copies(lookup, plan.size.rows(plan.buffers[args[0]].lead), page_len) {

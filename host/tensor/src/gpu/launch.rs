@@ -9,7 +9,7 @@ use super::threads::{Stage, Threads};
 use super::{Gpu, chain, fused, slices};
 use crate::compile::{BufferId, Place, Plan, Segment, Step};
 use crate::error::{Result, within};
-use crate::op::{Axis, Fold, Op};
+use crate::op::{Axis, Fold, Op, Product};
 use crate::table::Dtype;
 
 /// The number of words in `arguments` in `prelude.wgsl`.
@@ -177,9 +177,10 @@ impl Launcher<'_> {
                 }
                 Op::Recur { reverse } | Op::Shift { reverse } => launches.extend(self.recur(reverse, args, out)),
                 Op::Product(product, window, epilogue) => {
-                    let matrices = Matrices::new(product, window, epilogue, rows, self.gpu.limits);
+                    let matrices =
+                        Matrices::new((product, window, epilogue), rows, self.plan.pools_rows, self.gpu.limits);
                     let Some(axis) = matrices.parts() else {
-                        launches.push(matrices.launch(self, args, target)?);
+                        launches.push(matrices.launch(self, args, target));
                         continue;
                     };
                     if parts_used + axis.width() > self.parts.1 {
@@ -187,7 +188,11 @@ impl Launcher<'_> {
                         parts_used = 0;
                     }
                     let source = self.parts.0.after(parts_used);
-                    launches.push(matrices.launch(self, args, source)?);
+                    if product != Product::Weight {
+                        launches.extend(matrices.in_parts(self, args, axis, [source, target]));
+                        continue;
+                    }
+                    launches.push(matrices.launch(self, args, source));
                     waiting.push(Reduction { fold: Fold::Sum, axis, source, target });
                     parts_used += axis.width();
                 }

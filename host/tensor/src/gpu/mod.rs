@@ -5,7 +5,8 @@
 //! as a driver's watchdog allows.
 //!
 //! [`heap`] places the buffers, [`launch`] writes each step's shader, [`pipelines`] compiles the shaders, and
-//! [`stream`] sends the commands and data. [`slices`] and [`chain`] put many steps in one dispatch. A *word* is 32 bits.
+//! [`stream`] sends the commands and data. [`slices`] and [`chain`] put many steps in one dispatch, and [`ring`] keeps
+//! the results of a program that runs again and again. A *word* is 32 bits.
 
 mod adapter;
 mod chain;
@@ -18,6 +19,7 @@ mod memory_order;
 mod pipelines;
 mod product;
 mod reduce;
+mod ring;
 mod simple;
 mod slices;
 mod slicing;
@@ -34,13 +36,15 @@ use std::sync::Arc;
 pub use adapter::{AdapterInfo, Gpu, GpuLimits, Variants, adapters};
 pub use counts::GpuCounts;
 pub use memory::Budget;
+pub(crate) use ring::Ring;
+pub use ring::{KeySeries, Wiring};
 pub(crate) use staging::StagedColumns;
 pub use tuning::Tiles;
 use wgpu::BufferUsages as Usage;
 
 use self::heap::Heap;
 use self::memory::Buffer;
-use self::pipelines::{Pipelines, in_order};
+use self::pipelines::Pipelines;
 use self::stream::{Address, Stream};
 use crate::backend::{Backend, Minibatch, PhasedBackend, Total};
 use crate::compile::{BufferId, Place, Plan};
@@ -84,6 +88,7 @@ fn address(pages: &[Buffer], place: Place) -> Address<'_> {
 impl GpuBackend {
     /// Only a back end that `stops` between phases may be used as a [`PhasedBackend`].
     pub fn new(gpu: Arc<Gpu>, graph: &Graph, plans: &[Plan], table: &Table, stops: bool) -> Result<Self> {
+        let plans = &Vec::from_iter(plans.iter().map(slicing::with_short_start_merged));
         let heap = Heap::new(graph, plans, table, &gpu)?;
         let page = |&words: &usize| gpu.buffer(words, Usage::STORAGE | Usage::COPY_SRC | Usage::COPY_DST);
         let pages = heap.pages.iter().map(page).collect::<Result<Vec<_>>>()?;
@@ -126,26 +131,13 @@ impl GpuBackend {
         columns.iter().map(|&column| (self.heap.columns[column.0], table.words(column).len())).collect()
     }
 
-    /// Records the dispatches of a range of a plan's phases, submitting whenever enough work has built up.
+    /// Records the dispatches of a range of a plan's phases, for one minibatch.
     fn dispatch(&mut self, plan: usize, phases: Range<usize>, minibatch: Minibatch) -> Result<()> {
         let Minibatch { noise, order, first_unit, shard, units, first_row } = minibatch;
         let ([a, b], [c, d]) = (noise.0, order.unwrap_or(noise).0);
         let words = [a, b, c, d, order.is_some().into(), first_unit, shard, units, first_row];
         self.stream.send((&self.pipelines.minibatch, 0), &words)?;
-
-        let mut dispatches = self.pipelines.plans[plan][phases].iter().flat_map(|phase| in_order(phase)).peekable();
-        while dispatches.peek().is_some() {
-            let (room, mut work, mut count) = (self.stream.room(), 0, 0);
-            let mut pass = self.stream.encoder().begin_compute_pass(&Default::default());
-            while let Some(dispatch) = dispatches.next_if(|_| work < room) {
-                dispatch.record(&mut pass, &self.pipelines.bind_group);
-                (work, count) = (work + dispatch.work, count + 1);
-            }
-            drop(pass);
-            self.stream.gpu.count(|counts| counts.dispatches += count);
-            self.stream.charge(work)?;
-        }
-        Ok(())
+        self.pipelines.record(&mut self.stream, plan, phases)
     }
 }
 

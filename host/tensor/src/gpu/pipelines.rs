@@ -2,11 +2,13 @@
 
 use std::collections::HashMap;
 use std::num::NonZeroU64;
+use std::ops::Range;
 
 use super::adapter::{Gpu, Variants};
 use super::heap::Heap;
-use super::launch::{ARGUMENT_WORDS, Launch, Launcher, Rounds, Shader};
+use super::launch::{ARGUMENT_WORDS, Launch, Launcher, Rounds, Shader, fill};
 use super::memory::Buffer;
+use super::stream::Stream;
 use super::{memory_order, tuning};
 use crate::compile::Plan;
 use crate::error::Result;
@@ -23,12 +25,12 @@ pub(super) struct Dispatch {
     /// The offset in bytes of the kernel's arguments in the arguments buffer.
     arguments: u32,
     workgroups: [u32; 2],
-    pub work: usize,
+    work: usize,
     ends: Option<Rounds>,
 }
 
 /// The dispatches of a phase in the order in which they run, with those of a loop once for each round.
-pub(super) fn in_order(dispatches: &[Dispatch]) -> impl Iterator<Item = &Dispatch> {
+fn in_order(dispatches: &[Dispatch]) -> impl Iterator<Item = &Dispatch> {
     // Each loop that has done some but not all of its rounds: the index after its end, and the number done.
     let (mut next, mut unfinished) = (0, Vec::new());
     std::iter::from_fn(move || {
@@ -46,7 +48,7 @@ pub(super) fn in_order(dispatches: &[Dispatch]) -> impl Iterator<Item = &Dispatc
 }
 
 impl Dispatch {
-    pub fn record(&self, pass: &mut wgpu::ComputePass, bind_group: &wgpu::BindGroup) {
+    fn record(&self, pass: &mut wgpu::ComputePass, bind_group: &wgpu::BindGroup) {
         pass.set_pipeline(&self.pipeline);
         pass.set_bind_group(0, bind_group, &[self.arguments]);
         pass.dispatch_workgroups(self.workgroups[0], self.workgroups[1], 1);
@@ -57,7 +59,7 @@ impl Dispatch {
 pub(super) struct Pipelines {
     /// The dispatches by plan, and then by phase. The last phase applies the assignments.
     pub plans: Vec<Vec<Vec<Dispatch>>>,
-    pub bind_group: wgpu::BindGroup,
+    bind_group: wgpu::BindGroup,
     /// The uniform buffer that `prelude.wgsl` declares as `minibatch`.
     pub minibatch: Buffer,
     _arguments: Buffer,
@@ -75,6 +77,11 @@ impl Pipelines {
                 Launcher { plan, gpu, places, columns, formats: &formats, table_batch, state, parts, is_slice: false };
             launches.push(launcher.launches(&own.slicings, stops)?);
         }
+        Self::of_launches(gpu, &launches, &Vec::from_iter(pages))
+    }
+
+    /// Compiles launches, which are given by plan and then by phase, for places in these pages.
+    pub fn of_launches(gpu: &Gpu, launches: &[Vec<Vec<Launch>>], pages: &[&Buffer]) -> Result<Self> {
         let (mut words, mut offsets) = (Vec::<u32>::new(), Vec::new());
         for launch in launches.iter().flatten().flatten() {
             offsets.push(words.len() as u32 * 4);
@@ -95,6 +102,23 @@ impl Pipelines {
         tracing::debug!(pipelines = compiler.compiled.len(), "compiled the shaders");
         Ok(Self { plans, bind_group: compiler.bind_group, minibatch, _arguments: arguments })
     }
+
+    /// Records the dispatches of a range of a plan's phases, submitting whenever enough work has built up.
+    pub fn record(&self, stream: &mut Stream, plan: usize, phases: Range<usize>) -> Result<()> {
+        let mut dispatches = self.plans[plan][phases].iter().flat_map(|phase| in_order(phase)).peekable();
+        while dispatches.peek().is_some() {
+            let (room, mut work, mut count) = (stream.room(), 0, 0);
+            let mut pass = stream.encoder().begin_compute_pass(&Default::default());
+            while let Some(dispatch) = dispatches.next_if(|_| work < room) {
+                dispatch.record(&mut pass, &self.bind_group);
+                (work, count) = (work + dispatch.work, count + 1);
+            }
+            drop(pass);
+            stream.gpu.count(|counts| counts.dispatches += count);
+            stream.charge(work)?;
+        }
+        Ok(())
+    }
 }
 
 struct Compiler<'a> {
@@ -109,7 +133,7 @@ struct Compiler<'a> {
 }
 
 impl<'a> Compiler<'a> {
-    fn new(gpu: &'a Gpu, minibatch: &Buffer, arguments: &Buffer, pages: &[Buffer]) -> Self {
+    fn new(gpu: &'a Gpu, minibatch: &Buffer, arguments: &Buffer, pages: &[&Buffer]) -> Self {
         let device = &gpu.device;
         let bindings = bind_group_layout(device, pages.len());
         let layout = wgpu::PipelineLayoutDescriptor { bind_group_layouts: &[Some(&bindings)], ..Default::default() };
@@ -123,7 +147,7 @@ impl<'a> Compiler<'a> {
             device.create_bind_group(&wgpu::BindGroupDescriptor { label: None, layout: &bindings, entries: &entries });
         gpu.count(|counts| counts.objects += 1);
 
-        let prelude = prelude(gpu.variants, pages.len());
+        let prelude = prelude(gpu.variants, pages.len(), gpu.info.hardware);
         let (compiled, chosen) = Default::default();
         Self { gpu, layout: device.create_pipeline_layout(&layout), bind_group, prelude, compiled, chosen }
     }
@@ -160,7 +184,7 @@ impl<'a> Compiler<'a> {
 }
 
 /// The WGSL that every shader starts with: its extensions, `prelude.wgsl`, and a binding for each page.
-pub(super) fn prelude(variants: Variants, pages: usize) -> String {
+pub(super) fn prelude(variants: Variants, pages: usize, is_hardware: bool) -> String {
     let extensions = match (variants.half, variants.cooperative) {
         (false, _) => "",
         (true, None) => "enable f16;\n",
@@ -168,7 +192,7 @@ pub(super) fn prelude(variants: Variants, pages: usize) -> String {
     };
     let binding = |page| format!("@group(0) @binding({}) var<storage, read_write> page{page}: array<u32>;\n", page + 2);
     String::from(extensions)
-        + include_str!("../../../../shaders/prelude.wgsl")
+        + &fill(include_str!("../../../../shaders/prelude.wgsl"), &[], &[("is_hardware", &is_hardware.to_string())])
         + &String::from_iter((0..pages).map(binding))
 }
 
@@ -201,6 +225,9 @@ fn shader_module(gpu: &Gpu, source: String) -> Result<wgpu::ShaderModule> {
         // Its bindings are those of `bind_group_layout`, which Vulkan numbers alike since they have no gaps.
         return Ok(unsafe { gpu.device.create_shader_module_passthrough(request) });
     }
+    // Under Vulkan, a barrier makes one thread's writes visible to another only in a buffer that is coherent.
+    let is_shared = gpu.is_vulkan && source.contains("storageBarrier");
+    let source = if is_shared { source.replace("var<storage", "@coherent var<storage") } else { source };
     let request = wgpu::ShaderModuleDescriptor { label: None, source: wgpu::ShaderSource::Wgsl(source.into()) };
     // naga would count the rounds of every loop in 64 bits, which keeps a driver from unrolling a product's inner loops.
     let checks = wgpu::ShaderRuntimeChecks { force_loop_bounding: false, ..wgpu::ShaderRuntimeChecks::checked() };

@@ -4,7 +4,7 @@
 //! kernels of their own.
 
 use super::launch::{Launch, Launcher, fill};
-use super::product::finished;
+use super::product::{finished, third_operand};
 use super::reduce::{self, Reduction, fold_function};
 use super::slicing::Slicing;
 use super::threads::{self, GROUP, Stage, Threads};
@@ -23,7 +23,7 @@ pub(super) fn launches(whole: &Launcher, slicing: &Slicing) -> Result<Option<Vec
     if turns_at_once == 0 {
         return Ok(None);
     }
-    let [functions, body] = threads::in_one_workgroup(&stages, |value| format!("{value}u"));
+    let [functions, body] = threads::in_one_workgroup(&stages, false, |value| format!("{value}u"));
     let (batch, slice, parts) = (whole.plan.size.batch, slicing.plan.size.batch, slicing.parts);
     let numbers = [("group", GROUP), ("room", slicing.room), ("parts", parts), ("slice", slice), ("batch", batch)];
     let texts = [("functions", &*functions), ("body", &body)];
@@ -134,16 +134,12 @@ impl Writer<'_> {
         let (Window { inputs, outputs, .. }, is_forward) = (window, product == Product::Forward);
         let [m, k, m_stride, k_stride] =
             if is_forward { [outputs, inputs, 1, outputs] } else { [inputs, outputs, outputs, 1] };
-        let (rows, has_third) = (self.slice.rows(out), args.len() == 3);
+        let (rows, [third_index, bias]) = (self.slice.rows(out), third_operand(product, args));
         let [first, weight, third, target] =
             [args[0], args[1], args[args.len() - 1], out].map(|id| self.slice.places[id]);
         let places = [("first", first), ("weight", weight), ("third", third), ("target", target)];
         let numbers = [("rows", rows), ("m", m), ("k", k), ("m_stride", m_stride), ("k_stride", k_stride)];
-        let texts = [
-            ("third_index", if has_third && !is_forward { "at" } else { "m" }),
-            ("bias", if has_third && is_forward { "third" } else { "0.0" }),
-            ("finished", &finished(epilogue, "third")),
-        ];
+        let texts = [("third_index", third_index), ("bias", bias), ("finished", &finished(epilogue, "third"))];
         let count = self.slice.plan.buffers[out].width * rows / 4;
         let threads =
             Threads::new(include_str!("../../../../shaders/slice_product.wgsl"), count, &places, &numbers, &texts);

@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 use super::chain::SMALL;
 use super::launch::TILE;
 use super::{Gpu, product};
-use crate::compile::{Arena, BufferId, Phase, Place, Plan, Step};
+use crate::compile::{Arena, BufferId, Instr, Line, Phase, Place, Plan, Step};
 use crate::op::{Op, Window};
 use crate::shape::{Lead, Size};
 
@@ -22,12 +22,43 @@ const MAX_TOTALS: usize = 1 << 16;
 const MAX_PARTS: usize = 256;
 /// The most steps in a phase, which bounds the time to compile its shader.
 const MAX_STEPS: usize = 128;
+/// The most values outside the batch that each workgroup computes for itself.
+const MAX_REPEATED: usize = 256;
+
+/// A plan whose first phase has become the start of the second, if it computes only a few values for that one, such as a
+/// normaliser's scales. Each workgroup then computes them again, which saves a dispatch.
+pub(super) fn with_short_start_merged(plan: &Plan) -> Plan {
+    let mut plan = plan.clone();
+    if let [first @ Phase { batched: false, .. }, second @ Phase { batched: true, .. }, rest @ ..] =
+        &mut plan.phases[..]
+    {
+        let has_effect = |line: &Line| matches!(line.instr, Instr::Assign(..) | Instr::Write(..));
+        let is_pure = |step: &Step| matches!(step, Step::Fused(kernel) if !kernel.lines.iter().any(has_effect));
+        let made = BTreeSet::from_iter(made_outside_batch(&first.steps));
+        let later = rest.iter().flat_map(|phase| &phase.steps).flat_map(Step::buffers);
+        let outlasts = later.chain(plan.commits.iter().map(|&(id, _)| id)).any(|id| made.contains(&id));
+        let values: usize = made.iter().map(|&id| plan.buffers[id].width).sum();
+        if first.steps.iter().all(is_pure) && !outlasts && values <= MAX_REPEATED {
+            second.steps.splice(..0, first.steps.drain(..));
+        }
+    }
+    plan
+}
+
+/// The buffers that the fused kernels among these steps compute outside the batch.
+fn made_outside_batch(steps: &[Step]) -> impl Iterator<Item = BufferId> {
+    let lines = steps.iter().flat_map(|step| match step {
+        Step::Fused(kernel) if kernel.domain.lead == Lead::None => &kernel.lines[..],
+        _ => &[],
+    });
+    lines.filter_map(|line| Some(line.store.as_ref()?.0))
+}
 
 /// How one phase runs in slices.
 pub(super) struct Slicing {
     /// A plan of that phase alone, whose size is that of a slice.
     pub plan: Plan,
-    /// The place in the tile of each batched buffer that the phase uses.
+    /// The place in the tile of each batched buffer that the phase uses, and of each that a workgroup computes for itself.
     pub inside: Vec<Option<Place>>,
     /// The number of words in the tile.
     pub room: usize,
@@ -52,7 +83,8 @@ impl Slicing {
         if !is_allowed || totals > MAX_TOTALS.min(parts_room) || !steps.iter().all(|step| fits(step, is_batched, gpu)) {
             return None;
         }
-        let own = BTreeSet::from_iter(steps.iter().flat_map(Step::buffers).filter(is_batched));
+        let own = steps.iter().flat_map(Step::buffers).filter(is_batched);
+        let own = BTreeSet::from_iter(own.chain(made_outside_batch(steps)));
         let len = |size: Size, id: BufferId| plan.buffers[id].width.saturating_mul(size.rows(plan.buffers[id].lead));
         // A small phase without products can join a chain with its neighbours, which saves more.
         let has_product = steps.iter().any(|step| matches!(step, Step::Single { op: Op::Product(..), .. }));
@@ -98,10 +130,10 @@ impl Slicing {
     }
 }
 
-/// Whether a step can run on a slice: it must compute either batched values or a total of such values.
+/// Whether a step can run on a slice: it must be a fused kernel, or compute batched values or a total of them.
 fn fits(step: &Step, is_batched: impl Fn(&BufferId) -> bool, gpu: &Gpu) -> bool {
     match step {
-        Step::Fused(kernel) => kernel.domain.lead != Lead::None,
+        Step::Fused(_) => true,
         Step::Copy(pairs) => pairs.iter().flatten().all(is_batched),
         Step::Loop { .. } | Step::Single { op: Op::ScatterTotal(_), .. } => false,
         Step::Single { op, args, out } => {

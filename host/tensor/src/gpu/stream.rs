@@ -24,6 +24,8 @@ pub(super) struct Stream {
     work: usize,
     /// The last submit, until it has been waited for.
     previous: Option<wgpu::SubmissionIndex>,
+    /// The device's count of dispatches when the outstanding read-back was requested.
+    requested_at: u64,
 }
 
 impl Stream {
@@ -31,7 +33,8 @@ impl Stream {
     /// transfer back.
     pub fn new(gpu: Arc<Gpu>, to: &[usize], from: usize) -> Result<Self> {
         let outgoing = to.iter().map(|&words| Transfer::outgoing(&gpu, words)).collect::<Result<_>>()?;
-        Ok(Self { outgoing, incoming: Transfer::incoming(&gpu, from)?, gpu, encoder: None, work: 0, previous: None })
+        let incoming = Transfer::incoming(&gpu, from)?;
+        Ok(Self { outgoing, incoming, gpu, encoder: None, work: 0, previous: None, requested_at: 0 })
     }
 
     pub fn encoder(&mut self) -> &mut wgpu::CommandEncoder {
@@ -123,6 +126,7 @@ impl Stream {
         if !self.incoming.is_empty() {
             self.incoming.request_map(wgpu::MapMode::Read);
             self.gpu.count(|counts| counts.read_backs += 1);
+            self.requested_at = self.gpu.counts().dispatches;
         }
         Ok(())
     }
@@ -132,7 +136,7 @@ impl Stream {
         if self.incoming.is_empty() {
             return Ok(());
         }
-        self.gpu.count(|counts| counts.stalls += u64::from(!self.has_work()));
+        self.gpu.count(|counts| counts.stalls += u64::from(counts.dispatches == self.requested_at));
         self.wait()?;
         self.incoming.receive(&self.gpu, take)
     }

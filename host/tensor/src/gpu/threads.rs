@@ -60,6 +60,19 @@ impl Threads {
         self.count() * self.len * self.work
     }
 
+    /// The source with `run` renamed to end in `number`. `argument` gives the WGSL that stands for an argument's value.
+    fn numbered(&self, number: usize, argument: impl FnMut(usize) -> String) -> String {
+        let values = Vec::from_iter(self.arguments[1..].iter().copied().map(argument));
+        let source = self.source.replace("fn run(", &format!("fn run{number}("));
+        let mut pieces = source.split("argument(");
+        let mut renamed = String::from_iter(pieces.next());
+        for (index, rest) in pieces.filter_map(|piece| piece.split_once("u)")) {
+            let Ok(index @ 1..) = index.parse::<usize>() else { unreachable!("`run` reads no argument {index}") };
+            renamed.extend([&values[index - 1], rest]);
+        }
+        renamed
+    }
+
     /// The kernel as a dispatch of its own.
     pub fn launch(self) -> Launch {
         let source = include_str!("../../../../shaders/each.wgsl").to_owned() + &self.source;
@@ -87,24 +100,40 @@ pub(super) fn iterations(stages: &[Stage]) -> usize {
 }
 
 /// The WGSL with which one workgroup runs these stages in order: a function for each kernel, and the statements that
-/// call them. `argument` gives the WGSL that stands for an argument's value.
-pub(super) fn in_one_workgroup(stages: &[Stage], mut argument: impl FnMut(usize) -> String) -> [String; 2] {
+/// call them. `argument` gives the WGSL that stands for an argument's value. Stages pass values on through the tile, and
+/// if `through_pages` is set, also through the device's memory.
+pub(super) fn in_one_workgroup(
+    stages: &[Stage],
+    through_pages: bool,
+    mut argument: impl FnMut(usize) -> String,
+) -> [String; 2] {
     let (mut functions, mut body, mut number) = (String::new(), String::new(), 0);
     for stage in stages {
         for threads in stage {
-            let values = Vec::from_iter(threads.arguments[1..].iter().map(|&value| argument(value)));
-            let source = threads.source.replace("fn run(", &format!("fn run{number}("));
-            let mut pieces = source.split("argument(");
-            functions.extend(pieces.next());
-            for (index, rest) in pieces.filter_map(|piece| piece.split_once("u)")) {
-                let Ok(index @ 1..) = index.parse::<usize>() else { unreachable!("`run` reads no argument {index}") };
-                functions.extend([&values[index - 1], rest]);
-            }
+            functions += &threads.numbered(number, &mut argument);
             let count = threads.count();
             _ = writeln!(body, "    for (var at = lane; at < {count}u; at += GROUP) {{ run{number}(at); }}");
             number += 1;
         }
-        body += "    workgroupBarrier();\n    storageBarrier();\n";
+        if stage.iter().any(|threads| threads.source.contains("tile[")) {
+            body += "    workgroupBarrier();\n";
+        }
+        if through_pages {
+            body += "    storageBarrier();\n";
+        }
     }
     [functions, body]
+}
+
+/// One dispatch for kernels that do not depend on each other, with a range of its threads for each.
+pub(super) fn side_by_side(stage: &[Threads]) -> Launch {
+    let (mut source, mut body, mut end) = (include_str!("../../../../shaders/each.wgsl").to_owned(), String::new(), 0);
+    for (number, threads) in stage.iter().enumerate() {
+        source += &threads.numbered(number, |value| format!("{value}u"));
+        let start = end;
+        end += threads.count();
+        _ = writeln!(body, "    if thread < {end}u {{ run{number}(thread - {start}u); return; }}");
+    }
+    _ = write!(source, "fn run(thread: u32) {{\n{body}}}\n");
+    Launch::new(source, vec![end], end.div_ceil(64), stage.iter().map(Threads::operations).sum())
 }

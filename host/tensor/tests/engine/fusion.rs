@@ -58,7 +58,7 @@ fn what_does_not_fit_a_workgroup_is_split_or_runs_step_by_step() -> Result<()> {
     let rig = network(1, 4500)?;
     let (expected, fewest) = step_on(&rig, &gpu())?;
     let mut counts = Vec::new();
-    for (workgroup_words, iterations) in [(1024, 60_000), (128, 60_000), (8192, 1000), (8192, 300)] {
+    for (workgroup_words, iterations) in [(1024, 60_000), (128, 60_000), (8192, 300), (8192, 170)] {
         let device = gpu_with(|limits| *limits = GpuLimits { workgroup_words, iterations, ..*limits });
         let (found, count) = step_on(&rig, &device)?;
         assert_close(&found, &expected, 1e-5, &format!("{workgroup_words} words, {iterations} iterations"));

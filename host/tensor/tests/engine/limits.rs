@@ -60,10 +60,9 @@ fn layer(inputs: usize, batch: usize) -> Rig {
 }
 
 #[test]
-fn the_widest_layer_allowed_is_right_and_a_wider_is_refused() {
-    assert_eq!(layer(17_000, 2).run(&gpu()), [[8500.0; 8]]);
-    let error = layer(70_000, 2).engine(&gpu()).err().unwrap().to_string();
-    assert!(error.contains("a layer's inputs or outputs in `test` is 70000"), "{error}");
+fn a_layer_wider_than_a_shader_may_loop_is_summed_to_its_end() {
+    assert_eq!(layer(70_000, 2).run(&gpu()), [[35_000.0; 8]]);
+    assert_eq!(layer(70_000, 2).run(&gpu_with(|limits| limits.iterations = 1000)), [[35_000.0; 8]]);
 }
 
 #[test]
