@@ -110,19 +110,22 @@ fn values(critics: [Network; 2], observation: &[Tensor], action: Tensor) -> [Ten
 struct Sac {
     options: Options,
     pace: Pace,
+    /// The windows in a batch, each of which has a row for each agent.
+    batch: u32,
     normalizer: ReplayNormalizer,
     programs: [Program; 2],
 }
 
 impl Algorithm for Sac {
     type Options = Options;
-    const ABILITIES: &[&str] = &["continuous", "integer-box"];
+    const ABILITIES: &[&str] = &["continuous", "integer-box", "agents"];
 
     fn setup(options: Options, context: &Context) -> Result<Self> {
         let model = Model::new(&options, &context.spec)?;
         act(&options, &model);
-        let programs = [learn_values(&options, &model), learn_policy(&options, &model)];
+        let programs = [learn_values(&options, &model, context), learn_policy(&options, &model)];
         Ok(Self {
+            batch: options.minibatch.div_ceil(context.agents),
             pace: Pace::new(context, options.rollout, options.warmup),
             options,
             normalizer: model.normalizer,
@@ -131,8 +134,8 @@ impl Algorithm for Sac {
     }
 
     fn data(&self) -> Data {
-        let Options { rollout: steps, replay: capacity, minibatch: batch, warmup, .. } = self.options;
-        Data::Replay { steps, capacity, warmup, batch, window: 1, priority_exponent: 0.0 }
+        let Options { rollout: steps, replay: capacity, warmup, .. } = self.options;
+        Data::Replay { steps, capacity, warmup, batch: self.batch, window: 1, priority_exponent: 0.0 }
     }
 
     fn update(&mut self, learner: &Learner) -> Result<()> {
@@ -172,14 +175,15 @@ fn descend(options: &Options, program: Program, name: &str, parameters: &[Variab
 }
 
 /// Moves both critics towards the soft value of what followed.
-fn learn_values(options: &Options, model: &Model) -> Program {
+fn learn_values(options: &Options, model: &Model, context: &Context) -> Program {
     let batch = Transitions::new("learn values", 1, options.gamma.tensor());
+    let taken = if context.has_data { batch.unscaled_action(&model.spec.action) } else { batch.first(SQUASHED) };
     let (next_action, log_density) = model.draw(&model.visible(batch.program, "next"));
     let [one, other] = values(model.targets, &model.whole(batch.program, "next"), next_action);
     let soft_value = one.min(other) - model.log_weight.read().exp() * log_density;
     let aim = (model.normalizer.reward(batch.reward) + batch.discount * soft_value).detach();
 
-    let [one, other] = values(model.critics, &model.whole(batch.program, "obs"), batch.first(SQUASHED));
+    let [one, other] = values(model.critics, &model.whole(batch.program, "obs"), taken);
     let loss = 0.5 * ((one - aim).square() + (other - aim).square()).mean();
     descend(options, batch.program, "critic", &model.critics.map(Network::parameters).concat(), loss);
     batch.program.report("q", one.mean());
@@ -188,7 +192,7 @@ fn learn_values(options: &Options, model: &Model) -> Program {
 
 /// Moves the policy up the new critics, the weight of entropy towards its target, and the targets after the critics.
 fn learn_policy(options: &Options, model: &Model) -> Program {
-    let batch = Program::over_steps("learn policy", options.minibatch);
+    let batch = Program::over_steps("learn policy", u32::MAX);
     let (action, log_density) = model.draw(&model.visible(batch, "obs"));
     let [one, other] = values(model.critics, &model.whole(batch, "obs"), action);
     let (log_weight, entropy) = (model.log_weight.read(), -log_density.mean());

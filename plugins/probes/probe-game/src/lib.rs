@@ -16,6 +16,8 @@ options! {
         nan: bool = false;
         /// Gives every agent a turn in every step.
         together: bool = false;
+        /// Puts all the agents on one team.
+        one_team: bool = false;
     }
 }
 
@@ -53,7 +55,7 @@ impl Game for Probe {
             )
         };
         let groups = vec![
-            Group::new("left", &[0, 1], spaces(4)),
+            Group::new("left", &[u32::from(options.one_team), 1], spaces(4)),
             Group::new("right", &[1], spaces(4 + u32::from(options.unlike))),
         ];
         let mut spec = GameSpec::new(groups);

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 from . import draw
 from .actions import ActionDistribution, ActionModel, report_saturation, scale_action, warn_if_wide
 from .actor_critic import ActorCritic, ActorCriticOptions, DiscountedActorCritic, StochasticPolicy
-from .algorithm import Algorithm, Context, Data, Episodes, Fragments, Learner, Replay, Rollout
+from .algorithm import Algorithm, Context, Data, Episodes, Fragments, Learner, Recorded, Replay, Rollout
 from .canvas import Canvas, Colour
 from .decisions import decide, warn
 from .distribution import Distribution
@@ -99,6 +99,7 @@ __all__ = [
     "Pace",
     "Policy",
     "Program",
+    "Recorded",
     "Recurrent",
     "Replay",
     "ReplayNormalizer",

@@ -113,13 +113,25 @@ class ActionModel:
         return draws
 
 
-def scale_action(space: Box, x: Tensor) -> Tensor:
-    """Takes a box's values from units in which -1 and 1 are its bounds, wherever it has both. Integers are rounded."""
+def _units(space: Box) -> tuple[Tensor, Tensor]:
+    """For each number of a box, the middle of its range, and half the range's length."""
     units = [
         ((low + high) / 2, (high - low) / 2) if is_range(low, high) else (min(max(0, low), high), 1)
         for low, high in space.bounds()
     ]
     middle, reach = (Tensor.constant(space.dims, own) for own in zip(*units, strict=True))
+    return middle, reach
+
+
+def unscale_action(space: Box, x: Tensor) -> Tensor:
+    """Takes a box's values to the units that `scale_action` takes them from."""
+    middle, reach = _units(space)
+    return (x - middle) / reach.max(2.0**-126)
+
+
+def scale_action(space: Box, x: Tensor) -> Tensor:
+    """Takes a box's values from units in which -1 and 1 are its bounds, wherever it has both. Integers are rounded."""
+    middle, reach = _units(space)
     scaled = middle + reach * x
     return scaled if space.dtype == "f32" else (scaled + 0.5).floor()
 

@@ -10,11 +10,20 @@ from .spaces import Spec
 from .variable import Variable
 
 
-class Context(NamedTuple):
-    """What an algorithm is told of the run: the environment's spaces, and how many environments there are."""
-
+class _Pair(NamedTuple):
     spec: Spec
     envs: int
+
+
+class Context(_Pair):
+    """What an algorithm is told of the run. It unpacks as the environment's spaces, and the number of environments."""
+
+    agents: int = 1
+    """The most agents that the algorithm plays in one environment. A window of the replay has a row for each."""
+    has_data: bool = False
+    """Whether some steps come from a data set, which has none of the columns that the acting program writes."""
+    in_game: bool = False
+    """Whether the environment is a game. The column `valid` is then 0 in each row of padding."""
 
 
 class Rollout(NamedTuple):
@@ -40,6 +49,16 @@ class Replay(NamedTuple):
     """Windows are drawn in proportion to their errors, raised to this power. 0 draws uniformly."""
 
 
+class Recorded(NamedTuple):
+    """Steps of a data set, which `Learner.sample` draws from. Each update counts as one step of the run.
+
+    It needs the ability "offline".
+    """
+
+    batch: int
+    """The steps in a batch."""
+
+
 class Fragments(NamedTuple):
     """Batches of fragments, which actors collect while the learner learns. It needs the ability "asynchronous"."""
 
@@ -60,7 +79,7 @@ class Episodes(NamedTuple):
     """How many consecutive episodes of a batch share a task and a seed."""
 
 
-Data = Rollout | Replay | Fragments | Episodes
+Data = Rollout | Replay | Recorded | Fragments | Episodes
 
 
 class Learner:

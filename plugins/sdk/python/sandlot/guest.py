@@ -257,9 +257,14 @@ class Algorithm(exports.Algorithm):
     def setup(self, options: str, context: str) -> str:
         start(options)
         Own.made, told = Own.plugin(), json.loads(context)
-        data = Own.made.setup(algorithm.Context(Spec.from_json(told["spec"]), told["envs"]))
+        run = algorithm.Context(Spec.from_json(told["spec"]), told["envs"])
+        run.agents, run.has_data = told.get("agents", 1), told.get("has_data", False)
+        run.in_game = told.get("in_game", False)
+        data = Own.made.setup(run)
         if not isinstance(data, algorithm.Data):
-            raise TypeError("`setup` must return the data that it wants: a Rollout, a Replay, Fragments or Episodes")
+            raise TypeError(
+                "`setup` must return the data that it wants: Rollout, Replay, Recorded, Fragments or Episodes"
+            )
         return json.dumps({"format": 1, "data": {"kind": type(data).__name__.lower()} | data._asdict()} | said)
 
     @exported

@@ -120,9 +120,17 @@ class StatefulNetwork(Network):
             acting.carry(name, following)
         return applied.outputs
 
+    def stored_state(self, program: Program) -> list[Tensor]:
+        """The state that the agent had before each of a learner's rows."""
+        return [program[f"state.{name}"] for name in self.states]
+
     def recall(self, program: Program, inputs: Sequence[Tensor]) -> Applied:
         """Applies the network to a learner's rows. Each step or sequence starts from the state stored with it."""
-        stored = [program[f"state.{name}"] for name in self.states]
+        stored = self.stored_state(program)
         if stored and stored[0].shape.lead == Lead.STEPS:
             return self.apply(inputs, Memory([state.first() for state in stored], program["start"]))
         return self.apply(inputs, Memory(stored))
+
+    def recall_after(self, applied: Applied, next_inputs: Sequence[Tensor]) -> Sequence[Tensor]:
+        """The heads for the next observation of each row that gave `applied`, even where the episode has ended."""
+        return self.apply(next_inputs, Memory(applied.memory)).outputs

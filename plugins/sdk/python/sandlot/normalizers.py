@@ -78,8 +78,9 @@ class ObservationNormalizer:
             if enabled
         }
         self.seen = parts | {
-            name: Box(boxes[name].dims, features=boxes[name].features, critic_only=boxes[name].critic_only)
-            for name in self.moments
+            name: Box(box.dims, features=box.features, critic_only=box.critic_only, standardized=True)
+            for name, box in boxes.items()
+            if enabled
         }
 
     def parts(self, *, for_critic: bool = False) -> Parts:
@@ -121,9 +122,14 @@ class ReplayNormalizer:
     def sample(self, learner: Learner) -> bool:
         """Loads a new batch as `Learner.sample` does, and updates the running moments from it before any learning."""
         sampled = learner.sample()
-        if sampled and self.track:
-            learner.run(self.track)
+        if sampled:
+            self.update(learner)
         return sampled
+
+    def update(self, learner: Learner) -> None:
+        """Updates the running moments from the batch that is loaded, for an algorithm that learns from rollouts."""
+        if self.track:
+            learner.run(self.track)
 
 
 class ReplayNormalizerOptions:

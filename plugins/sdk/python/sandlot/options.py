@@ -42,6 +42,7 @@ class Option(Declared, Generic[T]):
 
     An environment's or a wrapper's `live` float can be put on a schedule.
     `only_if` and `default_if` name abilities, such as "continuous".
+    An algorithm's option is `acting` if `eval` and `export` may set it. An ONNX export then takes `network_alone`.
     `name` is its key in the config, where the attribute cannot have that name, as with "lambda".
     """
 
@@ -56,13 +57,22 @@ class Option(Declared, Generic[T]):
         live: bool = False,
         only_if: str | None = None,
         default_if: Mapping[str, T] | None = None,
+        acting: bool = False,
+        network_alone: T | None = None,
         name: str | None = None,
     ) -> None:
         is_list = isinstance(default, list | tuple)
         kind = TYPES.get(type(next(iter(default), 0) if isinstance(default, list | tuple) else default))
         if kind is None:
             raise TypeError(f"an option's default cannot be {default!r}")
-        limits = {"min": min, "max": max, "choices": choices, "only_if": only_if, "default_if": default_if}
+        limits: dict[str, object] = {
+            "min": min,
+            "max": max,
+            "choices": choices,
+            "only_if": only_if,
+            "default_if": default_if,
+        }
+        limits |= {"acting": acting or None, "network_alone": network_alone}
         super().__init__(type=kind + "s" * is_list, default=default, help=help, live=live, name=name, **limits)
 
     @staticmethod

@@ -1,9 +1,11 @@
 """Learning from replay: windows as transitions, and how many to draw."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
+from .actions import unscale_action
 from .algorithm import Context, Learner
 from .program import Program
+from .spaces import Box
 from .tensor import Lead, Operand, Shape, Tensor
 
 ALL = 2**32 - 1
@@ -34,6 +36,12 @@ class Transitions:
         """A column's value at each transition's first step."""
         return self.program[column] if self._is_last is None else self.program[column].first()
 
+    def unscaled_action(self, boxes: Mapping[str, Box]) -> Tensor:
+        """The action that each transition starts with, as one vector between -1 and 1. Its parts must be bounded."""
+        return Tensor.concat(
+            [unscale_action(box, self.first(f"action.{name}")).flatten() for name, box in boxes.items()], 0
+        )
+
     def last(self, column: str) -> Tensor:
         """A column's value at each transition's last step."""
         return self.program[column] if self._is_last is None else (self._is_last * self.program[column]).sum_time()
@@ -59,10 +67,17 @@ class Pace:
 
     def due(self, learner: Learner, rate: float) -> int:
         """How many times an event is due in this update, if it happens `rate` times for each environment step."""
+        return len(self.numbers_due(learner, rate))
+
+    def numbers_due(self, learner: Learner, rate: float) -> range:
+        """The events that are due in this update, numbered from 0 through the whole run.
+
+        Use the numbers for work that follows only some events, such as every second gradient step.
+        """
 
         def so_far(steps: int) -> int:
             # Adding 1e-9 keeps a rate such as 1/49 from falling short of its whole multiples.
             return int(max(steps - self.warmup, 0) * rate + 1e-9)
 
         steps = learner.steps
-        return so_far(steps) - so_far(steps - self.steps_per_update)
+        return range(so_far(steps - self.steps_per_update), so_far(steps))

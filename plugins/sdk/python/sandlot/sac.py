@@ -38,7 +38,7 @@ SQUASHED = "squashed"
 class Sac(ReplayNormalizerOptions, Algorithm):
     """Soft actor-critic."""
 
-    abilities = ("continuous", "integer-box")
+    abilities = ("continuous", "integer-box", "agents")
 
     rollout = Option(1, "The steps that each environment takes between updates.", min=1, max=2**30)
     replay = Option(1_000_000, "The most steps in the replay.", min=1, max=2**32 - 1)
@@ -70,9 +70,10 @@ class Sac(ReplayNormalizerOptions, Algorithm):
         self.targets = [critic.copy(f"target{number}") for number, critic in enumerate(self.critics, start=1)]
         self.log_weight = Variable.parameter("log_entropy_weight", init=math.log(self.entropy_weight))
 
+        self.has_data = context.has_data
         self.act(Acting())
         self.programs, self.pace = [self.learn_values(), self.learn_policy()], Pace(context, self.rollout, self.warmup)
-        return Replay(self.rollout, self.replay, self.minibatch, warmup=self.warmup)
+        return Replay(self.rollout, self.replay, -(-self.minibatch // context.agents), warmup=self.warmup)
 
     def update(self, learner: Learner) -> None:
         for _ in range(self.pace.due(learner, self.updates_per_step)):
@@ -122,12 +123,13 @@ class Sac(ReplayNormalizerOptions, Algorithm):
     def learn_values(self) -> Program:
         """Moves both critics towards the soft value of what followed."""
         batch = Transitions("learn values", 1, self.gamma)
+        taken = batch.unscaled_action(self.boxes) if self.has_data else batch.first(SQUASHED)
         next_action, log_density = self.draw(batch.program, "next")
         one, other = self.values(self.targets, batch.program, "next", next_action)
         soft_value = one.minimum(other) - self.log_weight.read().exp() * log_density
         target = (self.normalizer.reward(batch.reward) + batch.discount * soft_value).detach()
 
-        one, other = self.values(self.critics, batch.program, "obs", batch.first(SQUASHED))
+        one, other = self.values(self.critics, batch.program, "obs", taken)
         loss = 0.5 * ((one - target) ** 2 + (other - target) ** 2).mean()
         self.descend(batch.program, "critic", [own for critic in self.critics for own in critic.parameters()], loss)
         batch.program.report(q=one.mean())
@@ -135,7 +137,7 @@ class Sac(ReplayNormalizerOptions, Algorithm):
 
     def learn_policy(self) -> Program:
         """Moves the policy up the new critics, the weight of entropy to its target, and the targets after the critics."""
-        batch = Program.over_steps("learn policy", self.minibatch)
+        batch = Program.over_steps("learn policy", 2**32 - 1)
         action, log_density = self.draw(batch, "obs")
         one, other = self.values(self.critics, batch, "obs", action)
         log_weight, entropy = self.log_weight.read(), -log_density.mean()

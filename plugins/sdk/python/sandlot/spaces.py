@@ -47,6 +47,8 @@ class Box(Space):
     dtype: str = "f32"
     features: Sequence[str] = field(default=(), kw_only=True, compare=False, repr=False)
     """In an observation: a name for each entry of the last axis."""
+    standardized: bool = field(default=False, kw_only=True, compare=False, repr=False)
+    """For a network's input: whether the algorithm has standardised it by running moments, which moves its zeros."""
 
     def __post_init__(self) -> None:
         if not all(isinstance(size, int) and size > 0 for size in as_list(self.shape)):
@@ -156,6 +158,7 @@ def parts_to_json(parts: Parts) -> list[dict[str, object]]:
     return [
         {"name": name, "space": space.to_json(), "masked": space.masked, "critic_only": space.critic_only}
         | ({"features": list(space.features)} if isinstance(space, Box) and space.features else {})
+        | ({"standardized": True} if isinstance(space, Box) and space.standardized else {})
         for name, space in parts.items()
     ]
 
@@ -177,7 +180,7 @@ def parts_from_json(parts: list[dict[str, Any]]) -> Parts:
     for part, space in zip(parts, spaces.values(), strict=True):
         space.masked, space.critic_only = part.get("masked", False), part.get("critic_only", False)
         if isinstance(space, Box):
-            space.features = part.get("features", ())
+            space.features, space.standardized = part.get("features", ()), part.get("standardized", False)
     return spaces
 
 

@@ -25,6 +25,8 @@ const WIDE_SPREAD: f64 = 20.0;
 #[derive(Debug, Clone)]
 pub struct ActionModel {
     parts: Vec<(Part, Option<Variable>)>,
+    /// For each box of a model that keeps its units: the part's name, the middle of its range, and half the range.
+    units: Vec<(String, [Variable; 2])>,
 }
 
 impl ActionModel {
@@ -38,7 +40,37 @@ impl ActionModel {
             }
             _ => None,
         };
-        Ok(Self { parts: parts.iter().map(|part| (part.clone(), deviation(part))).collect() })
+        Ok(Self { parts: parts.iter().map(|part| (part.clone(), deviation(part))).collect(), units: Vec::new() })
+    }
+
+    /// Stores the bounds of each box with the weights, so that the policy takes the same actions in an environment with
+    /// other bounds. That matters where the bounds have been inferred from a data set.
+    #[must_use]
+    #[track_caller]
+    pub fn keeping_units(mut self) -> Self {
+        for (Part { name, space, .. }, _) in self.parts.iter().filter(|(_, log_std)| log_std.is_some()) {
+            let keep =
+                |end, values| Variable::statistic(&format!("units.{name}.{end}"), &space.dims(), Init::Values(values));
+            let [middle, reach] = space.units();
+            self.units.push((name.clone(), [keep("middle", middle), keep("reach", reach)]));
+        }
+        self
+    }
+
+    fn units_of(&self, Part { name, space, .. }: &Part) -> [Tensor; 2] {
+        match self.units.iter().find(|(own, _)| own == name) {
+            Some((_, kept)) => kept.map(Variable::read),
+            None => space.units().map(|own| Tensor::constant(&space.dims(), &own)),
+        }
+    }
+
+    /// Joins the sampled factors of one part of the action into the value that the environment takes.
+    fn action(&self, part: &Part, factors: &[Tensor]) -> Tensor {
+        match &part.space {
+            Space::MultiDiscrete { .. } => Tensor::concat(&factors.iter().map(|x| x.flatten()).collect::<Vec<_>>(), 0),
+            space @ Space::Box { .. } => space.scale_by(self.units_of(part), factors[0]),
+            _ => factors[0],
+        }
     }
 
     /// The heads to ask a network for.
@@ -99,7 +131,7 @@ impl ActionModel {
             if log_std.is_some() {
                 acting.write(&format!("draw.{}", part.name), draw[first]);
             }
-            acting.act(&part.name, action(&part.space, &draw[own.clone()]), action(&part.space, &mode[own.clone()]));
+            acting.act(&part.name, self.action(part, &draw[own.clone()]), self.action(part, &mode[own.clone()]));
             first = own.end;
         }
         policy.log_prob(&draw)
@@ -124,12 +156,27 @@ impl ActionModel {
     /// The samples that were stored when a program's rows were collected, for [`ActionDistribution::log_prob`].
     #[track_caller]
     pub fn taken(&self, program: Program) -> Vec<Tensor> {
-        let factors = |(part, log_std): &(Part, Option<Variable>)| {
-            let stored = program.read(&format!("{}.{}", if log_std.is_some() { "draw" } else { "action" }, part.name));
-            let Space::MultiDiscrete { sizes } = &part.space else { return vec![stored] };
-            split(stored, &vec![1; sizes.len()]).into_iter().map(|choice| choice.reshape(&[])).collect()
+        let stored = |(part, log_std): &(Part, Option<Variable>)| {
+            factors(part, program.read(&format!("{}.{}", if log_std.is_some() { "draw" } else { "action" }, part.name)))
         };
-        self.parts.iter().flat_map(factors).collect()
+        self.parts.iter().flat_map(stored).collect()
+    }
+
+    /// Each part of the action that the environment was given in a program's rows, whoever chose it. A box is in units
+    /// where −1 and 1 are its bounds.
+    #[track_caller]
+    pub fn recorded(&self, program: Program) -> Vec<Tensor> {
+        let recorded = |(part, log_std): &(Part, Option<Variable>)| {
+            let action = program.read(&format!("action.{}", part.name));
+            log_std.map_or(action, |_| unscale_by(self.units_of(part), action))
+        };
+        self.parts.iter().map(recorded).collect()
+    }
+
+    /// Splits an action from [`ActionModel::recorded`] as [`ActionDistribution::log_prob`] takes it.
+    #[track_caller]
+    pub fn factors(&self, action: &[Tensor]) -> Vec<Tensor> {
+        self.parts.iter().zip(action).flat_map(|((part, _), &value)| factors(part, value)).collect()
     }
 }
 
@@ -170,13 +217,10 @@ fn split(x: Tensor, sizes: &[u32]) -> Vec<Tensor> {
     sizes.iter().map(piece).collect()
 }
 
-/// Joins the sampled factors of one part of the action into the value that the environment takes.
-fn action(space: &Space, factors: &[Tensor]) -> Tensor {
-    match space {
-        Space::MultiDiscrete { .. } => Tensor::concat(&factors.iter().map(|x| x.flatten()).collect::<Vec<_>>(), 0),
-        Space::Box { .. } => space.scale(factors[0]),
-        _ => factors[0],
-    }
+/// Splits one part of the action into its factors.
+fn factors(part: &Part, value: Tensor) -> Vec<Tensor> {
+    let Space::MultiDiscrete { sizes } = &part.space else { return vec![value] };
+    split(value, &vec![1; sizes.len()]).into_iter().map(|choice| choice.reshape(&[])).collect()
 }
 
 impl Space {
@@ -188,14 +232,34 @@ impl Space {
     /// Takes a box's values from units in which −1 and 1 are its bounds, wherever it has both. Integers are rounded.
     #[track_caller]
     pub fn scale(&self, x: Tensor) -> Tensor {
+        self.scale_by(self.units().map(|own| Tensor::constant(&self.dims(), &own)), x)
+    }
+
+    /// Takes a box's values to the units that [`Space::scale`] takes them from.
+    #[track_caller]
+    pub fn unscale(&self, x: Tensor) -> Tensor {
+        unscale_by(self.units().map(|own| Tensor::constant(&self.dims(), &own)), x)
+    }
+
+    /// For each number of a box, the middle of its range, and half the range's length.
+    fn units(&self) -> [Vec<f32>; 2] {
         let unit = |(low, high): (f64, f64)| match is_range((low, high)) {
             true => ((low + high) as f32 / 2.0, (high - low) as f32 / 2.0),
             false => (0f64.max(low).min(high) as f32, 1.0),
         };
-        let (middle, reach): (Vec<_>, Vec<_>) = self.bounds().into_iter().map(unit).unzip();
-        let scaled = Tensor::constant(&self.dims(), &middle) + Tensor::constant(&self.dims(), &reach) * x;
+        <(Vec<_>, Vec<_>)>::into(self.bounds().into_iter().map(unit).unzip())
+    }
+
+    #[track_caller]
+    fn scale_by(&self, [middle, reach]: [Tensor; 2], x: Tensor) -> Tensor {
+        let scaled = middle + reach * x;
         if self.dtype() == Dtype::F32 { scaled } else { (scaled + 0.5).floor() }
     }
+}
+
+#[track_caller]
+fn unscale_by([middle, reach]: [Tensor; 2], x: Tensor) -> Tensor {
+    (x - middle) / reach.max(f64::from(f32::MIN_POSITIVE))
 }
 
 impl Part {

@@ -19,6 +19,7 @@ pub trait Algorithm: Sized + 'static {
 
     /// What the algorithm supports: `"discrete"`, `"multi-discrete"`, `"multi-binary"`, `"continuous"` and `"integer-box"`
     /// actions, `"masks"`, `"recurrent"` policies, and the `"agents"` of a game. The host refuses whatever needs more.
+    /// With `"team"`, the learner sees the agents side by side: see [`Program::of_agent`].
     const ABILITIES: &[&str];
 
     /// Asks for networks, and records the acting program and the learner's.
@@ -65,6 +66,19 @@ pub struct Context {
     pub spec: Spec,
     /// The number of environments in the whole job.
     pub envs: u32,
+    /// The most agents that the algorithm plays in one environment. A window of the replay has a row for each.
+    #[serde(default = "one")]
+    pub agents: u32,
+    /// Whether some steps come from a data set, which has none of the columns that the acting program writes.
+    #[serde(default)]
+    pub has_data: bool,
+    /// Whether the environment is a game. The column `valid` is then 0 in each row of padding.
+    #[serde(default)]
+    pub in_game: bool,
+}
+
+fn one() -> u32 {
+    1
 }
 
 /// The experience that an update learns from.
@@ -91,6 +105,12 @@ pub enum Data {
         window: u32,
         /// Windows are drawn in proportion to their errors, raised to this power. 0 draws uniformly.
         priority_exponent: f64,
+    },
+    /// Steps of a data set, which [`Learner::sample`] draws from. Each update counts as one step of the run. It needs
+    /// the ability `"offline"`.
+    Recorded {
+        /// The steps in a batch.
+        batch: u32,
     },
     /// One whole episode for each of the job's environments, padded to one length. It needs the ability `"episodes"`.
     Episodes {

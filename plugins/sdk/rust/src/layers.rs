@@ -33,6 +33,11 @@ impl Linear {
     pub fn apply(self, x: Tensor) -> Tensor {
         x.linear(self.weight.read(), Some(self.bias.read()))
     }
+
+    /// The weight and the bias, for an algorithm that makes a layer itself and must give it to an optimiser.
+    pub fn parameters(self) -> [Variable; 2] {
+        [self.weight, self.bias]
+    }
 }
 
 /// A convolution over `[height, width, channels]`, with a square kernel.

@@ -51,7 +51,7 @@ impl ObservationNormalizer {
     /// The inputs to ask a network for. A standardised part has become a box of `f32` with no bounds.
     pub fn parts(&self, for_critic: bool) -> Vec<Part> {
         let seen = |(part, moments): &(Part, Option<RunningMoments>)| match moments {
-            Some(_) => Part { space: Space::unbounded(&part.space.dims()), ..part.clone() },
+            Some(_) => Part { space: Space::unbounded(&part.space.dims()), standardized: true, ..part.clone() },
             None => part.clone(),
         };
         self.chosen(for_critic).map(seen).collect()
@@ -80,9 +80,14 @@ impl ObservationNormalizer {
     /// Makes a program merge its rows into the moments.
     #[track_caller]
     pub fn track(&self, program: Program) {
+        self.track_where(program, None);
+    }
+
+    #[track_caller]
+    fn track_where(&self, program: Program, counted: Option<Tensor>) {
         for (part, moments) in &self.parts {
             if let Some(moments) = moments {
-                moments.update(program, program.read(&format!("obs.{}", part.name)));
+                moments.update_where(program, program.read(&format!("obs.{}", part.name)), counted);
             }
         }
     }
@@ -103,21 +108,36 @@ pub struct ReplayNormalizer {
     /// The normaliser of the observations.
     pub observation: ObservationNormalizer,
     rewards: Option<RunningMoments>,
-    track: Option<Program>,
+    /// The programs that update the moments.
+    track: Vec<Program>,
 }
 
 impl ReplayNormalizer {
     /// Normalisers for these parts of the observation, such as [`Spec::visible`](crate::Spec::visible).
     #[track_caller]
     pub fn new(options: &ReplayNormalizerOptions, parts: &[Part]) -> Self {
+        Self::tracking(options, parts, std::iter::once_with(|| Program::over_batch("track scales")))
+    }
+
+    /// Normalisers that all of a team's `agents` share, for an algorithm with the ability `"team"`.
+    #[track_caller]
+    pub fn of_team(options: &ReplayNormalizerOptions, parts: &[Part], agents: u32) -> Self {
+        let program = |agent| Program::over_batch(&format!("track scales {agent}")).of_agent(agent);
+        Self::tracking(options, parts, (0..agents).map(program))
+    }
+
+    #[track_caller]
+    fn tracking(options: &ReplayNormalizerOptions, parts: &[Part], programs: impl Iterator<Item = Program>) -> Self {
         let observation = ObservationNormalizer::new(parts, options.normalize_obs);
         let rewards = options.normalize_reward.then(|| RunningMoments::new("reward", &[]));
         decide_reward_scale(rewards.map(|_| "their root mean square"));
-        let track = (observation.is_enabled() || rewards.is_some()).then(|| Program::over_batch("track scales"));
-        if let Some(batch) = track {
-            observation.track(batch);
+        let track = if observation.is_enabled() || rewards.is_some() { programs.collect() } else { Vec::new() };
+        for &batch in &track {
+            // The host leaves no row of a team out of a reduction, since only some of its agents may have left.
+            let counted = batch.is_of_agent().then(|| batch.read("valid"));
+            observation.track_where(batch, counted);
             if let Some(rewards) = rewards {
-                rewards.update(batch, batch.read("reward"));
+                rewards.update_where(batch, batch.read("reward"), counted);
             }
         }
         Self { observation, rewards, track }
@@ -133,10 +153,18 @@ impl ReplayNormalizer {
     #[track_caller]
     pub fn sample(&self, learner: &Learner) -> bool {
         let sampled = learner.sample();
-        if let Some(track) = self.track.filter(|_| sampled) {
-            learner.run(track);
+        if sampled {
+            self.update(learner);
         }
         sampled
+    }
+
+    /// Updates the running moments from the batch that is loaded, for an algorithm that learns from rollouts.
+    #[track_caller]
+    pub fn update(&self, learner: &Learner) {
+        for &track in &self.track {
+            learner.run(track);
+        }
     }
 }
 

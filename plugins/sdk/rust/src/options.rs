@@ -195,7 +195,7 @@ impl OptionType for SubNetwork {
     }
 }
 
-/// Narrows an option: a range, an array of choices, [`only_if`] or [`default_if`].
+/// Narrows an option: a range, an array of choices, [`only_if`], [`default_if`], [`acting`] or [`network_alone`].
 pub trait Constraint {
     /// The keys that the constraint adds to an option's declaration.
     fn declaration(&self) -> Value;
@@ -233,6 +233,16 @@ pub fn only_if(ability: &str) -> impl Constraint {
 /// The option has another default where the environment or a policy needs this ability.
 pub fn default_if(ability: &str, default: impl Into<Value>) -> impl Constraint {
     json!({ "default_if": { ability: default.into() } })
+}
+
+/// An algorithm's option changes how its agent acts, and no variable's shape. So `eval` and `export` can set it.
+pub fn acting() -> impl Constraint {
+    json!({ "acting": true })
+}
+
+/// Like [`acting`], for an option that has the network act alone at this value. An ONNX export takes that value.
+pub fn network_alone(value: impl Into<Value>) -> impl Constraint {
+    json!({ "acting": true, "network_alone": value.into() })
 }
 
 /// One option's entry in the description.

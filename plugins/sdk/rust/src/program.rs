@@ -2,7 +2,7 @@
 
 use std::ops::Deref;
 
-use crate::bindings::{acting, optimizers, programs};
+use crate::bindings::{acting, programs};
 use crate::plugin::granted;
 use crate::spec::Part;
 use crate::tensor::{Tensor, recorded};
@@ -10,31 +10,47 @@ use crate::variable::Variable;
 
 /// Runs once for each minibatch. Its effects take place together, at its end.
 #[derive(Debug, Clone, Copy)]
-pub struct Program(pub(crate) u32);
+pub struct Program(pub(crate) u32, Option<u32>);
 
 impl Program {
     /// A program that sees the whole batch at once, as `[time, batch]`.
     #[track_caller]
     pub fn over_batch(name: &str) -> Self {
-        Self(granted(programs::over_batch(name)))
+        Self(granted(programs::over_batch(name)), None)
     }
 
     /// A program that sees minibatches of `count` steps, as `[batch]`.
     #[track_caller]
     pub fn over_steps(name: &str, count: u32) -> Self {
-        Self(granted(programs::over_steps(name, count)))
+        Self(granted(programs::over_steps(name, count)), None)
     }
 
     /// A program that sees minibatches of `count` sequences of `length` steps, as `[time, batch]`.
     #[track_caller]
     pub fn over_sequences(name: &str, length: u32, count: u32) -> Self {
-        Self(granted(programs::over_sequences(name, length, count)))
+        Self(granted(programs::over_sequences(name, length, count)), None)
+    }
+
+    /// The same program, but reading the columns of one of a team's agents, for an algorithm with the ability `"team"`.
+    ///
+    /// Such an algorithm's batch has a row for each environment, and its column `team.NAME` has `NAME` for each agent
+    /// along the first axis. Where an agent has left, its `valid` is 0.
+    #[must_use]
+    pub fn of_agent(self, agent: u32) -> Self {
+        Self(self.0, Some(agent))
+    }
+
+    pub(crate) fn is_of_agent(self) -> bool {
+        self.1.is_some()
     }
 
     /// A column: one of the host's, such as `reward`, or one that another program writes.
     #[track_caller]
     pub fn read(self, column: &str) -> Tensor {
-        recorded(programs::read(self.0, column))
+        match self.1 {
+            Some(agent) => recorded(programs::read(self.0, &format!("team.{column}"))).at(0, agent as _),
+            None => recorded(programs::read(self.0, column)),
+        }
     }
 
     /// The column `PREFIX.PART` of each part. The host's prefixes are `obs`, `next`, `action` and `mask`.
@@ -76,7 +92,7 @@ impl Acting {
     /// The run's acting program.
     #[track_caller]
     pub fn program() -> Self {
-        Self(Program(granted(acting::get_program())))
+        Self(Program(granted(acting::get_program()), None))
     }
 
     /// Values that each agent keeps from step to step; zeros when an episode starts.
@@ -110,66 +126,4 @@ impl Deref for Acting {
     fn deref(&self) -> &Program {
         &self.0
     }
-}
-
-/// Trains a set of parameters.
-#[derive(Debug, Clone, Copy)]
-pub struct Optimizer(u32);
-
-/// The operands of an optimiser's step. Each is one number.
-#[derive(Debug, Clone, Copy)]
-pub struct OptimizerStep {
-    /// What to minimise.
-    pub loss: Tensor,
-    /// The learning rate.
-    pub rate: Tensor,
-    /// Gradients whose joint norm is greater are scaled down to it.
-    pub max_norm: Option<Tensor>,
-    /// While this is zero, the step changes nothing.
-    pub gate: Option<Tensor>,
-}
-
-impl Optimizer {
-    /// Adam; with weight decay, AdamW.
-    #[track_caller]
-    pub fn adam(name: &str, parameters: &[Variable], betas: [f64; 2], epsilon: f64, weight_decay: f64) -> Self {
-        Self(granted(optimizers::adam(name, &handles(parameters), betas[0], betas[1], epsilon, weight_decay)))
-    }
-
-    /// RMSprop.
-    #[track_caller]
-    pub fn rmsprop(name: &str, parameters: &[Variable], decay: f64, epsilon: f64, momentum: f64) -> Self {
-        Self(granted(optimizers::rmsprop(name, &handles(parameters), decay, epsilon, momentum)))
-    }
-
-    /// Stochastic gradient descent.
-    #[track_caller]
-    pub fn sgd(name: &str, parameters: &[Variable], momentum: f64) -> Self {
-        Self(granted(optimizers::sgd(name, &handles(parameters), momentum)))
-    }
-
-    /// The names that [`Optimizer::named`] takes, for an option's choices.
-    pub const NAMES: [&str; 4] = ["adam", "adamw", "rmsprop", "sgd"];
-
-    /// An optimiser with the settings usual in RL: ε 1e-5, AdamW's decay 0.01, RMSprop's 0.99, and SGD's momentum 0.9.
-    #[track_caller]
-    pub fn named(name: &str, parameters: &[Variable]) -> Self {
-        match name {
-            "adam" => Self::adam(name, parameters, [0.9, 0.999], 1e-5, 0.0),
-            "adamw" => Self::adam(name, parameters, [0.9, 0.999], 1e-5, 0.01),
-            "rmsprop" => Self::rmsprop(name, parameters, 0.99, 1e-5, 0.0),
-            "sgd" => Self::sgd(name, parameters, 0.9),
-            _ => panic!("there is no optimiser `{name}`"),
-        }
-    }
-
-    /// Makes a program take one step. Returns the gradient's norm before clipping.
-    #[track_caller]
-    pub fn minimize(self, program: Program, OptimizerStep { loss, rate, max_norm, gate }: OptimizerStep) -> Tensor {
-        recorded(optimizers::minimize(program.0, self.0, loss.0, rate.0, max_norm.map(|x| x.0), gate.map(|x| x.0)))
-    }
-}
-
-fn handles(variables: &[Variable]) -> Vec<u32> {
-    variables.iter().map(|variable| variable.0).collect()
 }

@@ -48,6 +48,19 @@ impl StatefulNetwork {
         !self.parts.is_empty()
     }
 
+    /// A frozen copy, such as a target network. It starts from the states that the original has stored.
+    #[must_use]
+    #[track_caller]
+    pub fn copy(&self, name: &str) -> Self {
+        Self { network: self.network.copy(name), parts: self.parts.clone() }
+    }
+
+    /// The state that the agent had before each of a learner's rows.
+    #[track_caller]
+    pub fn stored_state(&self, program: Program) -> Vec<Tensor> {
+        self.parts.iter().map(|(name, _)| program.read(&format!("state.{name}"))).collect()
+    }
+
     /// The heads while acting. This declares the state, so it is called once, before [`StatefulNetwork::apply`].
     #[track_caller]
     pub fn act(&self, acting: Acting, inputs: &[Tensor]) -> Vec<Tensor> {
@@ -60,7 +73,7 @@ impl StatefulNetwork {
     /// Applies the network to a learner's rows. Each step, or each sequence, starts from the state stored with it.
     #[track_caller]
     pub fn apply(&self, program: Program, inputs: &[Tensor]) -> Applied {
-        let stored: Vec<_> = self.parts.iter().map(|(name, _)| program.read(&format!("state.{name}"))).collect();
+        let stored = self.stored_state(program);
         let memory = match stored.first().map(|state| state.shape().lead) {
             Some(Lead::Steps) => {
                 Memory { state: stored.into_iter().map(Tensor::first).collect(), starts: Some(program.read("start")) }

@@ -1,5 +1,7 @@
 //! Learning from replay: windows as transitions, and how many to draw.
 
+use std::ops::Range;
+
 use crate::algorithm::{Context, Learner};
 use crate::program::Program;
 use crate::spec::Part;
@@ -54,6 +56,13 @@ impl Transitions {
         self.last.map_or(x, |last| (last * x).sum_time())
     }
 
+    /// The action that each transition starts with, as one vector between −1 and 1. Its parts must be bounded boxes.
+    #[track_caller]
+    pub fn unscaled_action(self, parts: &[Part]) -> Tensor {
+        let unscaled = |part: &Part| part.space.unscale(self.first(&format!("action.{}", part.name))).flatten();
+        Tensor::concat(&Vec::from_iter(parts.iter().map(unscaled)), 0)
+    }
+
     /// The observation that each transition starts from.
     #[track_caller]
     pub fn observation(self, parts: &[Part]) -> Vec<Tensor> {
@@ -83,8 +92,15 @@ impl Pace {
 
     /// How many times an event is due in this update, if it happens `rate` times for each environment step.
     pub fn due(self, learner: &Learner, rate: f64) -> u64 {
+        let numbers = self.numbers_due(learner, rate);
+        numbers.end - numbers.start
+    }
+
+    /// The events that are due in this update, numbered from 0 through the whole run. Use the numbers for work that
+    /// follows only some events, such as every second gradient step.
+    pub fn numbers_due(self, learner: &Learner, rate: f64) -> Range<u64> {
         // Adding 1e-9 keeps a rate such as 1/49 from falling short of its whole multiples.
         let so_far = |steps: u64| (steps.saturating_sub(self.warmup) as f64 * rate + 1e-9) as u64;
-        so_far(learner.steps()) - so_far(learner.steps().saturating_sub(self.steps_per_update))
+        so_far(learner.steps().saturating_sub(self.steps_per_update))..so_far(learner.steps())
     }
 }

@@ -184,6 +184,9 @@ pub struct Part {
     /// For a box that is observed: a name for each entry of its last axis.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub features: Vec<String>,
+    /// For a network's input: whether the algorithm has standardised it by running moments, which moves its zeros.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub standardized: bool,
 }
 
 impl Part {
@@ -201,7 +204,7 @@ impl Part {
 
     /// A part with no mask, which every network sees.
     pub fn new(name: &str, space: Space) -> Self {
-        Self { name: name.into(), space, masked: false, critic_only: false, features: Vec::new() }
+        Self { name: name.into(), space, masked: false, critic_only: false, features: Vec::new(), standardized: false }
     }
 
     /// Sets [`Part::masked`](#structfield.masked).

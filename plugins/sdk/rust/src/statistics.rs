@@ -34,10 +34,17 @@ impl RunningMoments {
     /// Makes a program update the moments from its rows of `x`. Any extra leading axes of `x` are pooled.
     #[track_caller]
     pub fn update(self, program: Program, x: Tensor) {
+        self.update_where(program, x, None);
+    }
+
+    /// Like [`RunningMoments::update`], but from only the rows in which `counted`, if it is given, is 1.
+    #[track_caller]
+    pub fn update_where(self, program: Program, x: Tensor, counted: Option<Tensor>) {
         let (mut row, dims) = (x.shape(), self.mean.read().shape().dims);
         let pooled = std::mem::take(&mut row.dims).len() - dims.len();
-        let mean = |x: Tensor| (0..pooled).fold(x.mean(), |x, _| x.mean_along(0));
-        let rows = Tensor::full(1.0, &row).sum();
+        let rows = counted.unwrap_or_else(|| Tensor::full(1.0, &row)).sum();
+        let over_rows = |x: Tensor| counted.map_or_else(|| x.mean(), |counted| (counted * x).sum() / rows.max(1.0));
+        let mean = |x: Tensor| (0..pooled).fold(over_rows(x), |x, _| x.mean_along(0));
         let (count, middle) = (self.count.read() + rows, mean(x));
         let (share, shift, spread) = (rows / count, middle - self.mean.read(), mean((x - middle).square()));
         let variance = (1.0 - share) * (self.variance.read() + share * shift.square()) + share * spread;

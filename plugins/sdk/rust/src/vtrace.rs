@@ -2,9 +2,10 @@
 
 use crate::actor_critic::ActorCritic;
 use crate::algorithm::{Data, Learner};
+use crate::optimizer::{Optimizer, OptimizerStep};
 use crate::options::Live;
 use crate::plugin::{Error, Result};
-use crate::program::{Optimizer, OptimizerStep, Program};
+use crate::program::Program;
 use crate::tensor::Tensor;
 
 const REPLAY_CAPACITY: u32 = 50_000;
