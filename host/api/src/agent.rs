@@ -8,14 +8,18 @@ use std::time::{Duration, Instant};
 use gif::{Encoder, Frame, Repeat};
 use sandlot_contract::{Error, Moment, Result, parse_count};
 use sandlot_envs::World;
-use sandlot_sandbox::{Picture, Recording};
+use sandlot_sandbox::{Choice, Picture, Recording};
 use sandlot_tensor::random::Key;
 use sandlot_train::{
     Checkpoint, Checkpoints, Evaluation, Evaluator, Heuristic, Job, Lineup, Player, Settings, Setup, Weights, Which,
 };
 
-use crate::config::{Config, Resolver};
+use crate::config::{Config, Resolver, show_states};
 use crate::registry::Registry;
+use crate::spaces;
+
+/// The time between the lines that say how far a recording has come.
+const PATIENCE: Duration = Duration::from_secs(3);
 
 /// Reads `DIR`, `DIR@best` or `DIR@STEP` as a folder and one of its checkpoints.
 /// A folder whose own name has an `@` is taken as it is.
@@ -53,7 +57,9 @@ impl Agent {
         let recordings =
             (0..job.trainees.len()).map(|trainee| Ok(job.record(trainee)?.1)).collect::<Result<Vec<_>>>()?;
         let mut states = Vec::from_iter(recordings.iter().map(|own| job.state_without_weights(own)));
-        checkpoint.load_variables(&recordings, &mut states)?;
+        checkpoint
+            .load_variables(&recordings, &mut states)
+            .map_err(|error| if spaces::are_from_data(folder) { error.help(spaces::TRAIN_WITH_ENV) } else { error })?;
         let moment = checkpoint.progress.moment();
         for (recording, state) in recordings.iter().zip(&mut states) {
             for live in &recording.live {
@@ -93,20 +99,29 @@ impl PlayableAgent {
     /// The scripted policy that a config's `[policy]` names.
     pub fn scripted(config: &Config, registry: &Registry, exploring: bool) -> Result<Self> {
         let mut resolver = Resolver::new(config, registry)?;
-        let ((_, world), policy) = (resolver.worlds()?, resolver.scripted_policy()?);
-        Self::untrained(resolver, &world, Player::Scripted(policy), exploring)
+        let ((mut env, mut world), policy) = (resolver.worlds()?, resolver.scripted_policy()?);
+        let opponent = resolver.eval_opponent(&world.spec)?;
+        show_states(&resolver.sandbox, [&policy].into_iter().chain(&opponent), [&mut env, &mut world], &mut [])?;
+        Self::untrained(resolver, &world, Player::Scripted(policy), opponent.as_ref(), exploring)
     }
 
     /// A heuristic of the caller's, in the environment that a config names. Also gives that environment.
     pub fn heuristic(config: &Config, registry: &Registry, heuristic: Arc<dyn Heuristic>) -> Result<(Self, World)> {
         let mut resolver = Resolver::new(config, registry)?;
         let (_, world) = resolver.worlds()?;
-        Ok((Self::untrained(resolver, &world, Player::Heuristic(heuristic), false)?, world))
+        let opponent = resolver.eval_opponent(&world.spec)?;
+        Ok((Self::untrained(resolver, &world, Player::Heuristic(heuristic), opponent.as_ref(), false)?, world))
     }
 
-    /// A player with no weights, which plays every agent that `eval.opponent` does not.
-    fn untrained(mut resolver: Resolver, world: &World, player: Player, exploring: bool) -> Result<Self> {
-        let lineup = Lineup::all(&world.spec, player).against(resolver.eval_opponent(&world.spec)?.as_ref());
+    /// A player with no weights, which plays every agent that `opponent` does not.
+    fn untrained(
+        resolver: Resolver,
+        world: &World,
+        player: Player,
+        opponent: Option<&Choice>,
+        exploring: bool,
+    ) -> Result<Self> {
+        let lineup = Lineup::all(&world.spec, player).against(opponent);
         let Resolver { settings, sandbox, .. } = resolver;
         let setup = Setup { world, lineup: &lineup, recordings: &[], key: eval_key(&settings), exploring };
         let evaluator = Evaluator::new(&sandbox, &setup, settings.eval.episodes, settings.run.envs)?;
@@ -123,9 +138,21 @@ impl PlayableAgent {
         Ok(found)
     }
 
+    /// Plays until there are so many steps, and writes them as an `.npz` file. Returns each episode's total reward.
+    pub fn record(&mut self, steps: usize, path: &Path) -> Result<Vec<f64>> {
+        let mut shown = Instant::now();
+        let mut report = |so_far| {
+            if shown.elapsed() > PATIENCE {
+                shown = Instant::now();
+                tracing::info!("recording: {so_far} of {steps} steps");
+            }
+        };
+        let data = self.evaluator.record(&self.weights, steps, self.settings.limits.replay_mb, &mut report)?;
+        crate::files::replace_with(path, |file| data.write(&self.evaluator.spec, file)).map(|()| data.returns())
+    }
+
     /// A GIF of the first episode, with at most `most` frames.
     pub fn film(&mut self, most: usize) -> Result<Vec<u8>> {
-        const PATIENCE: Duration = Duration::from_secs(3);
         let (mut frames, mut shown) = (Vec::<Frame>::new(), Instant::now());
         self.evaluator.film(
             &self.weights,

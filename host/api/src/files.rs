@@ -1,6 +1,7 @@
 //! Writes the files that users ask for, and makes the folders of new runs.
 
 use std::ffi::OsString;
+use std::fs::File;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
@@ -8,17 +9,22 @@ use sandlot_contract::{Error, ErrorKind, Result};
 
 /// Writes a file wholly or not at all, and makes its folder if that is missing.
 pub fn replace(path: &Path, bytes: &[u8]) -> Result<()> {
+    replace_with(path, |file| file.write_all(bytes))
+}
+
+/// Like [`replace`], for content that `fill` writes.
+pub fn replace_with(path: &Path, fill: impl FnOnce(&mut File) -> std::io::Result<()>) -> Result<()> {
     let write = || {
         // A link or a device, such as /dev/stdout, must be written to and not replaced.
         if path.symlink_metadata().is_ok_and(|found| !found.is_file()) {
-            return std::fs::write(path, bytes);
+            return fill(&mut File::create(path)?);
         }
         let folder = path.parent().filter(|folder| *folder != "").unwrap_or(Path::new("."));
         std::fs::create_dir_all(folder)?;
         let mut file = tempfile::Builder::new()
             .permissions(std::os::unix::fs::PermissionsExt::from_mode(0o666))
             .tempfile_in(folder)?;
-        file.write_all(bytes).and_then(|()| file.as_file().sync_all())?;
+        fill(file.as_file_mut()).and_then(|()| file.as_file().sync_all())?;
         file.persist(path).map(drop).map_err(|refused| refused.error)
     };
     write().map_err(|error| Error::new(format!("cannot write {}: {error}", path.display())).kind(ErrorKind::Storage))

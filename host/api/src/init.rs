@@ -2,6 +2,7 @@
 
 use std::cell::LazyCell;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use sandlot_contract::{Error, ErrorKind, Result, Spec, printable};
 use sandlot_sandbox::{Choice, Policies};
@@ -10,7 +11,7 @@ use sandlot_train::{Checkpoint, Checkpoints, Job, RunFolder, Trainee, Trainer, r
 use serde_json::{Map, Value};
 
 use crate::agent::checkpoint_of;
-use crate::config::{InitDefaults, read_text};
+use crate::config::{HAS_DATA, InitDefaults, read_text};
 use crate::registry::Registry;
 use crate::spaces;
 
@@ -60,13 +61,58 @@ impl Init {
             return Err(Error::new(format!("an export holds one policy, and this run trains {}", job.trainees.len()))
                 .help("start from the folder of a run that has them all"));
         }
-        match trainer.fine_tune(&self.checkpoint) {
-            Err(error) if error.kind == ErrorKind::Input => match self.advice(job, registry) {
-                Some(advice) => Err(error.help(printable(&advice))),
-                None => Err(error),
-            },
+        if let Some(earlier) = self.spaces() {
+            spaces::check_order(&earlier, self.spaces_of(job))?;
+        }
+        let loaded = if self.is_clone_for(job, registry) {
+            self.take_over(job, trainer)
+        } else {
+            trainer.fine_tune(&self.checkpoint)
+        };
+        match loaded {
+            Err(error) if error.kind == ErrorKind::Input && error.key.as_deref() != Some("algorithm.normalize_obs") => {
+                match self.advice(job, registry) {
+                    Some(advice) => Err(error.help(printable(&advice))),
+                    None => Err(error),
+                }
+            }
             outcome => outcome.inspect(|()| self.warn_of_other_policies(job, registry)),
         }
+    }
+
+    /// Whether the weights were learned from a data set, by another algorithm than the job's.
+    fn is_clone_for(&self, job: &Job, registry: &Registry) -> bool {
+        let earlier = self.settings(job, registry);
+        let is_other = earlier.get("algorithm.plugin").is_some_and(|name| *name != job.algorithm.name());
+        is_other && earlier.contains_key(HAS_DATA) && job.trainees.len() == 1
+    }
+
+    /// Loads the networks that the job's algorithm has too. The policy must then act as it did.
+    fn take_over(&self, job: &Job, trainer: &mut Trainer) -> Result<()> {
+        let standardizes = |name: &str| name.starts_with("obs.");
+        let is_standardized = self.checkpoint.weight_names().any(standardizes);
+        if weight_shapes(job).is_some_and(|own| own.iter().any(|(name, _)| standardizes(name)) != is_standardized) {
+            return Err(Error::new(format!("the policy needs `algorithm.normalize_obs={is_standardized}`"))
+                .key("algorithm.normalize_obs"));
+        }
+        let fresh = Vec::from_iter(trainer.take_over(&self.checkpoint)?.iter().map(|name| format!("`{name}`")));
+        if !fresh.is_empty() {
+            tracing::info!("`--init` has no weights for {}, which start afresh", fresh.join(", "));
+        }
+        Ok(())
+    }
+
+    /// The spaces that the weights were trained on. A run stores those before its wrappers, and an export those after.
+    fn spaces(&self) -> Option<Arc<Spec>> {
+        match &self.source {
+            Source::Run(folder) => spaces::stored_spec(folder),
+            Source::Export(metadata) => Spec::parse(&metadata.get("spec")?.to_string()).ok().map(Arc::new),
+        }
+    }
+
+    /// A job's spaces at the same point as [`Init::spaces`].
+    fn spaces_of<'a>(&self, job: &'a Job) -> &'a Spec {
+        if matches!(self.source, Source::Run(_)) { job.env.bare.raw() } else { job.trainees[0].spec.raw() }
     }
 
     /// Warns of policies' options that leave the weights' shapes as they were, such as an activation function.
@@ -91,20 +137,17 @@ impl Init {
     /// What to change so that the weights fit a job, if the earlier settings or spaces show that.
     fn advice(&self, job: &Job, registry: &Registry) -> Option<String> {
         let earlier = self.settings(job, registry);
-        let changes = changes(&earlier, job);
+        let mut changes = changes(&earlier, job);
+        if self.is_clone_for(job, registry) {
+            changes.retain(|change| !change.starts_with("`algorithm."));
+        }
         let mut advice = Vec::new();
         if !changes.is_empty() {
             advice.push(format!("set {}, as in the run that trained the weights", changes.join(" and ")));
         }
-        // A run stores the spaces before its wrappers, and an export holds those after them.
-        let (spaces, now) = match &self.source {
-            Source::Run(folder) => (spaces::stored_spec(folder), &job.env.bare),
-            Source::Export(metadata) => {
-                let spec = metadata.get("spec").and_then(|spec| Spec::parse(&spec.to_string()).ok());
-                (spec.map(Into::into), &job.trainees[0].spec)
-            }
-        };
-        if let Some(spaces) = spaces.filter(|spaces| !spaces.has_spaces_of(now.raw())) {
+        if matches!(&self.source, Source::Run(folder) if spaces::are_from_data(folder)) && advice.is_empty() {
+            advice.push(spaces::TRAIN_WITH_ENV.into());
+        } else if let Some(spaces) = self.spaces().filter(|spaces| !spaces.has_spaces_of(self.spaces_of(job))) {
             let parts = spaces::describe(&spaces).join("; ");
             advice.push(format!("choose an `env` with the spaces that the weights were trained on ({parts})"));
         }
@@ -133,6 +176,7 @@ fn network_settings(job: &Job, trainees: &[Trainee]) -> Settings {
             settings.extend(options.get(&option.name).map(|own| (format!("{section}.{}", option.name), own.clone())));
         }
     }
+    settings.extend(job.settings.data.as_ref().map(|_| (HAS_DATA.into(), false.into())));
     settings.insert("preprocess.frame_stack".into(), job.settings.preprocess.frame_stack.into());
     for key in CONVERSIONS.into_iter().filter(|_| job.env.choice.is_python()) {
         // A run from before `env.rules` existed has the first rules.
@@ -195,6 +239,7 @@ fn changes(earlier: &Settings, job: &Job) -> Vec<String> {
             let is_comparable = !has_other_algorithm && now.contains_key(key);
             is_comparable && weight_shapes(&other).is_some_and(|own| Some(own) != *shapes)
         }
+        Some(("data", _)) => false,
         Some((table, rest)) if POLICY_TABLES.contains(&table) => !rest.split('.').any(|inner| inner == "opponent"),
         _ => now.contains_key(key),
     };

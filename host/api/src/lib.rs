@@ -39,6 +39,7 @@ pub mod files;
 mod hints;
 mod init;
 mod interpreter;
+mod minari;
 pub mod predict;
 pub mod registry;
 pub mod scores;

@@ -69,6 +69,9 @@ pub struct Session {
     rows: Vec<Map<String, Value>>,
     lost_learners: RestartBudget,
     failed_by_stop: bool,
+    /// Set this before the first step if rows of metrics will be answered with [`Session::set_option`]. Otherwise a row of
+    /// a run that stays on a GPU may come one update late.
+    pub is_steered: bool,
 }
 
 /// What the next call of [`Session::step`] does.
@@ -102,13 +105,23 @@ impl Attempt {
         let (mut hardware, reason) = device::open_for(job, listener.map_or(0, |own| own.local_rank), earlier)?;
         let hub = listener.map(|listener| listener.bind(job, &hardware.name)).transpose()?;
         hardware.remote = hub.as_ref().map(|(hub, _)| hub.clone() as _);
-        let actors = hardware.actors.as_ref().map(|gpu| format!("; actors on {}", gpu.info.name)).unwrap_or_default();
         let open = if loads_weights { Trainer::without_weights } else { Trainer::new };
         let mut trainer = open(job.clone(), &hardware)?;
         trainer.record_settings(Resolved(job, Spelling::Stored).settings());
+        let actors = match &hardware.actors {
+            Some(gpu) => format!("; actors on {}", gpu.info.name),
+            None if trainer.plays_on_device() => "; the rollouts stay on it".into(),
+            None => String::new(),
+        };
         let held = hardware.learner.iter().chain(&hardware.actors).map(|gpu| gpu.budget.used().div_ceil(1 << 20)).max();
         let held = held.map(|size| format!("; {size} MiB of GPU memory")).unwrap_or_default();
         Ok(Self { trainer, device: hardware.name + &actors + &held, reason, hub })
+    }
+
+    fn read_data(&mut self, job: &Job, config: &Config, registry: &Registry) -> Result<()> {
+        let data = config.data_set(job, registry);
+        data.and_then(|data| data.map_or(Ok(()), |data| self.trainer.learn_from(data)))
+            .map_err(|error| config.locate(error))
     }
 
     fn restore(&mut self, checkpoint: &Checkpoint) -> Result<()> {
@@ -138,7 +151,12 @@ impl Attempt {
         if let Some(reason) = &self.reason {
             info!("  because {reason}; `--device` overrules this");
         }
-        info!("training {policies} ({parameters} parameters) with {algorithm} on {} x {env}", job.settings.run.envs);
+        let on = match job.algorithm.plugin.description.can("offline") {
+            true if job.env.choice.plugin.is_absent() => "a data set".into(),
+            true => format!("a data set, and evaluating in {env}"),
+            false => format!("{} x {env}", job.settings.run.envs),
+        };
+        info!("training {policies} ({parameters} parameters) with {algorithm} on {on}");
         for (list, choices) in Resolved(job, Spelling::Named).lists() {
             let names = Vec::from_iter(choices.into_iter().map(Choice::name));
             info!("  {list}: {}", if names.is_empty() { "none".into() } else { names.join(", ") });
@@ -174,10 +192,12 @@ impl Session {
 
         let mut attempt = Attempt::new(&job, options.listener.as_ref(), earlier.is_some(), None)
             .map_err(|error| config.locate(error))?;
+        attempt.read_data(&job, &config, registry)?;
         if let Some(earlier) = earlier {
             earlier.apply(&job, &mut attempt.trainer, registry).map_err(at_flag)?;
         }
         let folder = RunFolder::create(&run.out.map_or_else(|| new_folder(&config.run_name(&job)), Path::to_owned))?;
+        config.keep_data(&job, &folder)?;
         Ok(Self::new(Next::Store { is_new: true }, Some(attempt), job, folder, options))
     }
 
@@ -211,7 +231,15 @@ impl Session {
         if lost_best {
             info!("evaluations are now scored otherwise, so the search for the best checkpoint starts again");
         }
+        // A replay that a data set has filled is in the checkpoint.
+        if job.algorithm.plugin.description.can("offline") {
+            attempt.read_data(&job, &config, registry)?;
+        } else if config.has_flag_in("data") {
+            return Err(Error::new("a data set fills a replay only at the start of a run")
+                .help("start a new run from this one with `--init`"));
+        }
         attempt.restore(&checkpoint)?;
+        config.keep_data(&job, &folder)?;
         drop(checkpoint);
         if let Some(donor) = from.donor {
             attempt.trainer.adopt(&Checkpoints::of(donor).load(Which::Last)?)?;
@@ -221,7 +249,18 @@ impl Session {
 
     fn new(next: Next, attempt: Option<Attempt>, job: Job, folder: RunFolder, options: SessionOptions) -> Self {
         let (loaded, rows, lost_learners) = Default::default();
-        Self { next, attempt, job, folder, options, loaded, rows, lost_learners, failed_by_stop: false }
+        Self {
+            next,
+            attempt,
+            job,
+            folder,
+            options,
+            loaded,
+            rows,
+            lost_learners,
+            failed_by_stop: false,
+            is_steered: false,
+        }
     }
 
     /// Does the next piece of work, and gives the summary once the run is over and saved.
@@ -268,6 +307,7 @@ impl Session {
         }
         let has_servers = self.job.choices().any(|choice| choice.plugin.is_program());
         let _status = has_servers.then(|| StatusWriter::start(self.folder.clone()));
+        attempt.trainer.is_steered = self.is_steered;
         let training = Training::start(&mut attempt.trainer, &self.folder, stop.clone())?.into();
         self.next = Next::Update { training, _status };
         Ok(())

@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use sandlot_contract::{Part, Remarks, Spec};
+use sandlot_contract::{Error, Part, Remarks, Spec};
 use sandlot_train::{Job, RunFolder, Trainer, read_file};
 use serde_json::{Value, json};
 
@@ -40,6 +40,35 @@ pub(crate) fn remarks(job: &Job, trainer: &Trainer) -> Remarks {
     }
     all
 }
+
+/// Refuses an environment that has the parts on which some weights were `trained`, but in another order. The weights
+/// would fit, and would take one part for another.
+pub(crate) fn check_order(trained: &Spec, now: &Spec) -> sandlot_contract::Result<()> {
+    let names = |parts: &[Part]| Vec::from_iter(parts.iter().map(|part| format!("`{}`", part.name)));
+    for [earlier, own] in [[&trained.observation, &now.observation], [&trained.action, &now.action]]
+        .map(|both| both.map(|parts| names(parts)))
+    {
+        if earlier != own && earlier.len() == own.len() && own.iter().all(|name| earlier.contains(name)) {
+            let (earlier, own) = (earlier.join(", "), own.join(", "));
+            let message =
+                format!("the weights were trained on the parts {earlier}, and this environment has them as {own}");
+            return Err(
+                Error::new(message).help("put the environment's parts in that order, or train with this `--env`")
+            );
+        }
+    }
+    Ok(())
+}
+
+/// Whether a run has had no environment, and so took its spaces from a data set.
+pub(crate) fn are_from_data(run: &Path) -> bool {
+    let document =
+        read_file(&run.join(RunFolder::SPACES)).ok().and_then(|bytes| serde_json::from_slice::<Value>(&bytes).ok());
+    document.is_some_and(|document| document["env"] == sandlot_sandbox::ABSENT)
+}
+
+/// The advice for weights from such a run that do not fit an environment.
+pub(crate) const TRAIN_WITH_ENV: &str = "the weights were trained with no environment, on the spaces that a data set suggested; train them again with this `--env`";
 
 /// The text of `spaces.json`.
 pub(crate) fn document(job: &Job, Remarks { decisions, warnings }: &Remarks) -> String {

@@ -5,7 +5,8 @@ pub fn brief(count: f64) -> String {
     match count {
         ..9_999.5 => format!("{count:.0}"),
         ..999_950.0 => format!("{:.1}k", count / 1e3),
-        _ => format!("{:.2}M", count / 1e6),
+        ..9_999_995_000.0 => format!("{:.2}M", count / 1e6),
+        _ => format!("{:.1}G", count / 1e9),
     }
 }
 

@@ -103,6 +103,8 @@ fn check_option(option: &mut OptionSpec, kind: Kind) -> Result<(), String> {
         option.kind != OptionType::Network || kind == Kind::NetworkPolicy,
         "is a network, which only a policy can have"
     );
+    ensure!(!option.acting || kind == Kind::Algorithm, "is `acting`, which only an algorithm's can be");
+    ensure!(option.acting || option.network_alone.is_none(), "has a `network_alone`, but is not `acting`");
     option
         .choices
         .iter_mut()
@@ -113,6 +115,9 @@ fn check_option(option: &mut OptionSpec, kind: Kind) -> Result<(), String> {
     let declared = option.clone();
     for default in option.default_if.values_mut().chain([&mut option.default]).filter(|default| !default.is_null()) {
         *default = declared.check(default).map_err(|problem| format!("{problem}, which is its default"))?;
+    }
+    if let Some(value) = &mut option.network_alone {
+        *value = declared.check(value).map_err(|problem| format!("{problem}, which is its `network_alone`"))?;
     }
     Ok(())
 }

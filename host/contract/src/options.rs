@@ -70,14 +70,21 @@ pub struct OptionSpec {
     /// Defaults that replace `default` where the job needs a certain ability, by the name of that ability.
     #[serde(default)]
     pub default_if: BTreeMap<String, Value>,
+    /// Whether an algorithm's option changes how its agent acts and no variable's shape, so that a trained agent can be
+    /// given another value.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub acting: bool,
+    /// For an `acting` option: the value with which the network alone chooses the action, as with no search.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub network_alone: Option<Value>,
 }
 
 impl OptionSpec {
     /// An option with no bounds.
     pub fn new(name: &str, kind: OptionType, default: impl Into<Value>) -> Self {
         let (name, help, default) = (name.into(), String::new(), default.into());
-        let (min, max, choices, live, only_if, default_if) = Default::default();
-        Self { name, kind, help, default, min, max, choices, live, only_if, default_if }
+        let (min, max, choices, live, only_if, default_if, acting, network_alone) = Default::default();
+        Self { name, kind, help, default, min, max, choices, live, only_if, default_if, acting, network_alone }
     }
 
     /// Sets the inclusive bounds of the option's numbers. An infinite `max` is no bound.

@@ -24,6 +24,11 @@ pub enum Data {
     Fragments(FragmentPlan),
     /// One whole episode for each of the job's environments, all played with the current weights.
     Episodes(EpisodePlan),
+    /// No fresh steps: the algorithm draws its batches from a data set, and each update counts as a step.
+    Recorded {
+        /// The steps in a batch.
+        batch: usize,
+    },
 }
 
 /// The whole episodes that an algorithm wants.
@@ -82,17 +87,20 @@ pub struct ReplayPlan {
 impl Data {
     /// The steps that each environment takes between updates.
     pub fn steps(self) -> usize {
-        let (Self::Rollout { steps }
-        | Self::Replay(ReplayPlan { steps, .. })
-        | Self::Episodes(EpisodePlan { steps, .. })
-        | Self::Fragments(FragmentPlan { steps, .. })) = self;
-        steps
+        match self {
+            Self::Rollout { steps }
+            | Self::Replay(ReplayPlan { steps, .. })
+            | Self::Episodes(EpisodePlan { steps, .. })
+            | Self::Fragments(FragmentPlan { steps, .. }) => steps,
+            Self::Recorded { .. } => 1,
+        }
     }
 
     /// The sizes of the time axis and of the batch axis of the learner's batch, in a job with `envs` environments.
     pub fn table(self, envs: usize) -> (usize, usize) {
         match self {
             Self::Rollout { steps } | Self::Episodes(EpisodePlan { steps, .. }) => (steps, envs),
+            Self::Recorded { batch } => (1, batch),
             Self::Replay(plan) => (plan.window, plan.batch),
             Self::Fragments(plan) => (plan.steps, plan.batch),
         }
@@ -109,6 +117,15 @@ impl Data {
         ensure!(
             matches!(self, Self::Episodes(_)) == algorithm.can("episodes"),
             "a plan of `episodes` and the ability `episodes` go together"
+        );
+        ensure!(
+            matches!(self, Self::Recorded { .. }) == algorithm.can("offline"),
+            "a plan of `recorded` and the ability `offline` go together"
+        );
+        // Only in a fragment of one step do the rows of an agent that has left stay beside those of its team.
+        ensure!(
+            !algorithm.can("team") || matches!(self, Self::Replay(ReplayPlan { steps: 1, .. })),
+            "the ability `team` needs a plan of `replay` with one step between updates"
         );
         if let Self::Episodes(plan) = self {
             ensure!(plan.rollouts > 0 && !spec.in_game, "whole episodes need one agent, and at least one rollout");
@@ -131,7 +148,6 @@ impl Data {
             ensure!(proportion == 0.0 || replay_capacity > 0, "its replay has no room for a fragment");
         }
         if let Self::Replay(plan) = self {
-            ensure!(!spec.in_game, "replay cannot hold a game of several agents");
             ensure!((0.0..=1.0).contains(&plan.priority_exponent), "its plan's `priority_exponent` is outside 0..1");
             return Ok(());
         }

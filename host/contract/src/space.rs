@@ -104,7 +104,7 @@ impl Space {
     }
 
     /// For each choice in the space, the number of values to choose from. It is empty for boxes and switches.
-    pub(crate) fn groups(&self) -> &[usize] {
+    pub fn groups(&self) -> &[usize] {
         match self {
             Self::Discrete { n } => std::slice::from_ref(n),
             Self::MultiDiscrete { sizes } => sizes,
@@ -203,6 +203,11 @@ impl Part {
     /// Whether the part is a set of candidates, which is a box with a row of named features for each.
     pub fn is_candidates(&self) -> bool {
         !self.features.is_empty() && self.space.dims().len() == 2
+    }
+
+    /// The least and the greatest value allowed, for all entries alike or for each. It is empty for an observed box.
+    pub fn limits(&self) -> &[(f64, f64)] {
+        &self.limits
     }
 
     /// How many numbers one value of the part has.

@@ -12,7 +12,7 @@ use sandlot_tensor::random::Key;
 use crate::batch::{Batch, Renewal, Step};
 use crate::members::{Members, check_size};
 use crate::preprocessed::Preprocessed;
-use crate::tensor::{Draft, Stepper, TensorSlots};
+use crate::tensor::{Draft, EndlessColumns, Stepper, TensorSlots};
 use crate::world::World;
 use crate::wrapped::Wrapped;
 
@@ -89,6 +89,10 @@ impl Environments {
 
     /// Like [`Environments::open`], but it shares the environments among at least so many instances or servers.
     pub fn among(sandbox: &Sandbox, world: &World, key: Key, numbers: Range<usize>, members: usize) -> Result<Self> {
+        if world.choice.plugin.is_absent() {
+            let error = Error::new("there is no environment to play in, since the run has only a data set");
+            return Err(error.help("name one with `--env`"));
+        }
         let (count, wasi, mut spec) = (numbers.len(), key.named("wasi"), &world.bare);
         let mut specs = [&world.spec, spec].into_iter().chain(world.wrappers.iter().map(|(_, spec)| spec));
         specs.try_for_each(|spec| check_size(sandbox, &world.choice, spec, count))?;
@@ -280,6 +284,16 @@ impl Environments {
     /// between [`Environments::lend`] and [`Environments::take_back`], and begins episodes as [`Environments::start`] says.
     pub fn fuse(&mut self, program: Draft, action: Vec<Tensor>) -> Result<Stepper> {
         self.tensor_slots().fuse(program, action)
+    }
+
+    /// Like [`Environments::fuse`], but it only records, and the program also begins the episodes that follow.
+    pub fn record_endless(&mut self, program: &mut Draft, action: Vec<Tensor>) -> Result<EndlessColumns> {
+        self.tensor_slots().record_endless(program, action)
+    }
+
+    /// The root of the episodes' seeds. Episode `n` of the job's environment `e` has the seed `key.at(e).at(n)`.
+    pub fn key(&self) -> Key {
+        self.seeds.key
     }
 
     /// Copies the open episodes and the values of the live options into a stepper from [`Environments::fuse`].

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use sandlot_contract::{Preprocess, Result, Spec};
+use sandlot_contract::{Error, Preprocess, Result, Spec};
 use sandlot_sandbox::{Choice, EnvironmentInstance, Sandbox, TensorEnvironment, WrapperInstance};
 
 use crate::servers::{self, Server};
@@ -11,6 +11,10 @@ use crate::servers::{self, Server};
 pub fn spec_of(sandbox: &Sandbox, choice: &Choice) -> Result<Arc<Spec>> {
     if choice.plugin.is_tensor_environment() {
         return Ok(TensorEnvironment::open(sandbox, choice)?.spec);
+    }
+    if choice.plugin.is_absent() {
+        let spec = Spec::parse(choice.options["spaces"].as_str().unwrap_or_default());
+        return spec.map(Arc::new).map_err(|problem| Error::new(problem).key("env.spaces"));
     }
     let ask = if choice.plugin.is_program() { Server::spec } else { EnvironmentInstance::spec };
     ask(sandbox, choice).map(Arc::new)

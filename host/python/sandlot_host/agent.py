@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, cast
 
 from .arguments import Count, Name, PluginName, as_text, counts, explains_calls, names, overrides
+from .data_sets import Data, data_settings
 from .display import learning_curve
 from .environments import Environment, env_name, refuse_while_imported
 from .errors import InputError, SandlotError
@@ -226,6 +227,7 @@ def train(
     recipe: Name | None = None,
     *,
     env: Environment | None = None,
+    data: Data | None = None,
     algorithm: PluginName | None = None,
     policy: PluginName | None = None,
     steps: Count | None = None,
@@ -242,6 +244,7 @@ def train(
     `env` may also be a class or a function, even one from a notebook. Any plugin may be given as a class that is
     written with the plugin SDK. `settings` has what `--set` would, such as `{"algorithm.lr": 1e-3}`. `callback` is
     given each row of metrics, and returns False to stop the run, or a dict to set live options.
+    `data` is a data set to learn from: the path of an `.npz` file, or a dict of the arrays that one would hold.
     Without `verbose`, there is no progress bar, and only warnings are shown.
 
     Ctrl-C saves the run and raises `KeyboardInterrupt`, whose attribute `agent` is the agent so far.
@@ -256,9 +259,9 @@ def train(
     flags += counts(steps=steps, seed=seed) + overrides(settings)
     flags += [] if recipe is None else ["--", as_text("recipe", recipe)]
     training = Training(callback, verbose)
-    with nullcontext() if env is None else env_name(env) as name:
+    with nullcontext() if env is None else env_name(env) as name, data_settings(data) as source:
         try:
-            summary = training.run(["train", *names(env=name), *flags])
+            summary = training.run(["train", *names(env=name), *overrides(source), *flags])
         except BaseException as error:
             if training.folder:
                 with suppress(SandlotError):

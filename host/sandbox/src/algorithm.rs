@@ -19,6 +19,17 @@ struct Plan {
     data: Data,
 }
 
+/// What an algorithm is told of its run, beside the spaces.
+#[derive(Debug, Clone, Copy)]
+pub struct Context {
+    /// The number of environments in the whole job.
+    pub envs: usize,
+    /// The most agents that the algorithm plays in one environment.
+    pub agents: usize,
+    /// Whether some steps come from a data set, which has no column that the acting program writes.
+    pub has_data: bool,
+}
+
 /// An instance of an algorithm, set up for one run.
 pub struct Algorithm {
     instance: Instance,
@@ -28,14 +39,14 @@ pub struct Algorithm {
 }
 
 impl Algorithm {
-    /// Has an algorithm record its graph, for a job of `envs` environments. If `spec` shows the state of the
-    /// `environment`, the algorithm may record its rules too.
+    /// Has an algorithm record its graph. If `spec` shows the state of the
+    /// `environment`, an algorithm with the ability `model` may record its rules too.
     pub fn setup(
         sandbox: &Sandbox,
         choice: &Choice,
         policies: &Policies,
         (environment, spec): (&Choice, &Arc<Spec>),
-        envs: usize,
+        Context { envs, agents, has_data }: Context,
         key: Key,
     ) -> Result<(Self, Recording)> {
         check_pairing(choice, policies, spec)?;
@@ -45,9 +56,15 @@ impl Algorithm {
             choice.plugin.exports("algorithm-state").then(|| exported!(&mut instance, choice.plugin, algorithm_state));
         let (state, live) = (state.transpose()?, LiveOptions::new(&mut instance, choice)?);
 
-        let context = json!({ "format": 1, "spec": spec.without_state().json, "envs": envs }).to_string();
+        let context = json!({
+            "format": 1, "spec": spec.without_state().json, "envs": envs, "agents": agents, "has_data": has_data,
+            "in_game": spec.in_game,
+        })
+        .to_string();
         let mut recorder = Box::new(Recorder::new(sandbox, choice, policies, spec, key)?);
-        recorder.model = spec.shows_state().then(|| TensorEnvironment::open(sandbox, environment)).transpose()?;
+        recorder.team_size = choice.plugin.description.can("team").then_some(agents);
+        let plans = spec.shows_state() && choice.plugin.description.can("model");
+        recorder.model = plans.then(|| TensorEnvironment::open(sandbox, environment)).transpose()?;
         let mut recorder = Some(recorder);
         let plan = Recorder::lend(&mut recorder, &mut instance, |store| {
             guest.call_setup(store, &choice.options_json(), &context)
@@ -97,6 +114,11 @@ fn check_pairing(algorithm: &Choice, policies: &Policies, spec: &Spec) -> Result
     if let Some(need) = spec.needs().into_iter().find(|need| !description.can(need)) {
         let message = format!("{title} cannot handle this environment's {}", describe_need(need));
         return Err(Error::new(message).key("algorithm.plugin").help(help));
+    }
+    if description.can("team") && !spec.in_game {
+        return Err(
+            Error::new(format!("{title} trains a team, and this environment has one agent")).key("algorithm.plugin")
+        );
     }
     for policy in policies.all() {
         if let Some(need) = policy.plugin.description.abilities.iter().find(|need| !description.can(need)) {

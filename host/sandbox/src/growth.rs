@@ -35,6 +35,7 @@ fn plugins_built_for_1_1_run_in_a_host_of_1_2() {
     assert_eq!((Vec::from_iter(results.unwrap().rewards()), instance.save().unwrap().len()), (vec![1.0; 2], 2));
 
     let policies = Policies { default: policy, overrides: Default::default() };
-    let (_, recording) = Algorithm::setup(&sandbox, &algorithm, &policies, (&env, &spec), 2, key).unwrap();
+    let context = crate::Context { envs: 2, agents: 1, has_data: false };
+    let (_, recording) = Algorithm::setup(&sandbox, &algorithm, &policies, (&env, &spec), context, key).unwrap();
     assert!(recording.graph.find_variable("policy.layer1.weight").is_some());
 }

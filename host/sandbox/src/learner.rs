@@ -18,8 +18,8 @@ const NO_REPLAY: &str = "the algorithm's plan asks for no replay";
 
 /// A replay buffer, as an algorithm's update sees it.
 pub trait Experience: Send {
-    /// Fills the engine's table with a sampled batch. Returns false if the buffer holds too few steps yet.
-    fn sample(&mut self, key: Key, engine: &mut Engine) -> bool;
+    /// Gives the engine a sampled batch, ready for its programs. Returns false if the buffer holds too few steps yet.
+    fn sample(&mut self, key: Key, engine: &mut Engine) -> sandlot_tensor::Result<bool>;
 
     /// Sets the priority of each window of the last batch from its error, such as its TD error.
     fn prioritize(&mut self, errors: &[f32]);
@@ -121,8 +121,7 @@ impl learner::Host for Host {
     fn sample(&mut self) -> Result<bool, String> {
         self.steer(|steering| {
             let key = steering.next_key();
-            let drawn = steering.experience.as_mut().ok_or(NO_REPLAY)?.sample(key, &mut steering.engine);
-            steering.engine.upload().map(|()| drawn).map_err(text)
+            steering.experience.as_mut().ok_or(NO_REPLAY)?.sample(key, &mut steering.engine).map_err(text)
         })
     }
 

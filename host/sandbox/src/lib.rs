@@ -24,13 +24,13 @@ mod stage;
 mod wasi;
 mod wrapper;
 
-pub use algorithm::Algorithm;
+pub use algorithm::{Algorithm, Context};
 pub use bindings::VERSION as WIT_VERSION;
 pub use choice::Choice;
 pub use environment::{EnvironmentInstance, Lent, Picture, Start};
 pub use files::Files;
 pub use learner::{Experience, Steering};
-pub use plugin::Plugin;
+pub use plugin::{ABSENT, Plugin};
 pub use record::{Columns, Field, LiveVariable, Policies, Recording, Shown, Site, TensorEnvironment, Transition};
 pub use restarts::RestartBudget;
 pub use runtime::Runtime;

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::path::Path;
 use std::sync::Arc;
 
-use sandlot_contract::{Description, Error, Kind, Result, printable};
+use sandlot_contract::{Description, Error, Kind, OptionSpec, OptionType, Result, printable};
 use sandlot_tensor::random::Key;
 use sha2::{Digest, Sha256};
 use wasmtime::component::InstancePre;
@@ -14,6 +14,9 @@ use crate::files::{Files, Unpacked};
 use crate::instance::{Host, Instance};
 use crate::sandbox::Sandbox;
 use crate::wasi::Mounts;
+
+/// The name of [`Plugin::absent`].
+pub const ABSENT: &str = "none";
 
 /// A plugin that is ready to be instantiated.
 pub struct Plugin {
@@ -100,7 +103,24 @@ impl Plugin {
 
     /// Whether it runs outside the sandbox, as a server.
     pub fn is_program(&self) -> bool {
-        self.component.is_none()
+        self.component.is_none() && !self.is_absent()
+    }
+
+    /// What stands for the environment in a run that has none. Its one option, `spaces`, holds a spec as JSON.
+    pub fn absent() -> Arc<Self> {
+        Self::of_program(Description {
+            name: ABSENT.into(),
+            version: env!("CARGO_PKG_VERSION").into(),
+            summary: "No environment, but only the spaces of a data set".into(),
+            kind: Kind::Environment,
+            abilities: Vec::new(),
+            options: vec![OptionSpec::new("spaces", OptionType::String, serde_json::Value::Null)],
+        })
+    }
+
+    /// Whether it is [`Plugin::absent`].
+    pub fn is_absent(&self) -> bool {
+        self.component.is_none() && self.description.name == ABSENT
     }
 
     /// Whether it is an environment that records its rules as tensor math.

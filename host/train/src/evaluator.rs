@@ -120,7 +120,7 @@ impl Evaluator {
         let is_costly = setup.world.choice.is_python() && setup.world.choice.options.contains_key("rules");
         let room = if is_costly { room.min(envs) } else { room };
         let (slots, sandbox) = (count.min(MAX_SLOTS).min(room), Sandbox { purpose: "eval", ..sandbox.clone() });
-        let actor = Actor::among(&sandbox, setup, &Device::Cpu(Team::new(1)), 0..slots, slots, servers.unwrap_or(1))?;
+        let actor = Actor::new(&sandbox, setup, &Device::Cpu(Team::new(1)), 0..slots, slots, servers.unwrap_or(1))?;
         let begin = |number: usize| Beginning {
             task: spec.has_tasks().then_some(number as u32),
             ..actor.environments.beginning(number % MAX_SLOTS, (number / MAX_SLOTS) as u64)

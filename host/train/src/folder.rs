@@ -96,14 +96,14 @@ impl RunFolder {
     /// The path of a plugin's stored copy, relative to the run folder. For an outside program it is only the plugin's
     /// name.
     pub fn plugin_path(plugin: &Plugin) -> String {
-        if plugin.is_program() { plugin.source.clone() } else { format!("{}/{}.wasm", Self::PLUGINS, plugin.hash) }
+        if plugin.wasm.is_empty() { plugin.source.clone() } else { format!("{}/{}.wasm", Self::PLUGINS, plugin.hash) }
     }
 
     /// Keeps a copy of a plugin, unless there is one. The files that it carries are also written to a folder beside it,
     /// for people to read.
     pub fn store_plugin(&self, plugin: &Plugin) -> Result<()> {
         let name = Self::plugin_path(plugin);
-        if plugin.is_program() || read_file(&self.path.join(&name)).is_ok_and(|stored| stored == *plugin.wasm) {
+        if plugin.wasm.is_empty() || read_file(&self.path.join(&name)).is_ok_and(|stored| stored == *plugin.wasm) {
             return Ok(());
         }
         let readable = self.path.join(&name).with_extension("");
@@ -146,7 +146,11 @@ impl RunFolder {
 
 /// Reads a regular file. A pipe or a device in its place would never end.
 pub fn read_file(path: &Path) -> io::Result<Vec<u8>> {
-    if fs::metadata(path)?.is_file() { fs::read(path) } else { Err(io::Error::other("it is not a file")) }
+    check_regular(path).and_then(|()| fs::read(path))
+}
+
+pub(crate) fn check_regular(path: &Path) -> io::Result<()> {
+    if fs::metadata(path)?.is_file() { Ok(()) } else { Err(io::Error::other("it is not a file")) }
 }
 
 pub(crate) fn write_new(path: &Path, bytes: &[u8]) -> io::Result<()> {

@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use sandlot_contract::Result;
+use sandlot_contract::{Data, Error, Result};
 use sandlot_envs::World;
-use sandlot_sandbox::{Algorithm, Choice, Policies, Recording, Sandbox};
+use sandlot_sandbox::{Algorithm, Choice, Context, Policies, Recording, Sandbox};
 use sandlot_tensor::random::Key;
 use sha2::{Digest, Sha256};
 
@@ -39,6 +39,15 @@ pub struct Job {
 }
 
 impl Job {
+    /// Whether the rollouts for this plan may stay on the learner's device, if that is a single GPU.
+    pub(crate) fn may_stay_on_device(&self, data: Data) -> bool {
+        let (run, spec) = (&self.settings.run, &self.env.spec);
+        run.actor_device.eq_ignore_ascii_case("auto")
+            && matches!(data, Data::Rollout { .. } | Data::Replay(_))
+            && self.env.is_tensor_alone()
+            && !(spec.is_game() || spec.has_tasks() || run.log_calls || self.sandbox.debug_numerics)
+    }
+
     /// The random stream for one purpose.
     pub fn key(&self, purpose: &str) -> Key {
         Key::new(self.settings.run.seed).named(purpose)
@@ -78,8 +87,16 @@ impl Job {
     pub fn record(&self, trainee: usize) -> Result<(Algorithm, Arc<Recording>)> {
         let Trainee { prefix, spec, policies } = &self.trainees[trainee];
         let (envs, key) = (self.settings.run.envs, self.key(&format!("{prefix}plugins")));
+        let context = Context { envs, agents: self.width(trainee).max(1), has_data: self.settings.data.is_some() };
+        if self.algorithm.plugin.description.can("team") && !self.lineup.is_one_team(envs, trainee) {
+            let help =
+                "make them one team, as `env.teams = \"one\"` does for PettingZoo, or give the others an `opponent`";
+            let message =
+                format!("{} trains one team, and would play agents of several", self.algorithm.plugin.title());
+            return Err(Error::new(message).key("algorithm.plugin").help(help));
+        }
         let seen = (&self.env.choice, spec);
-        let (algorithm, recording) = Algorithm::setup(&self.sandbox, &self.algorithm, policies, seen, envs, key)?;
+        let (algorithm, recording) = Algorithm::setup(&self.sandbox, &self.algorithm, policies, seen, context, key)?;
         Ok((algorithm, Arc::new(Recording { prefix: prefix.clone(), ..recording })))
     }
 

@@ -6,10 +6,12 @@ use std::sync::Arc;
 use sandlot_contract::{Data, Error, Moment, Result};
 use sandlot_sandbox::{Algorithm, Recording, Steering};
 use sandlot_tensor::{
-    Collective, Column, Device, Engine, FAULT_STREAK, Role, Staged, Table, UpdateSize, Workload, merge_ranges,
+    Collective, Column, Device, Engine, FAULT_STREAK, Role, Staged, Table, UpdateSize, VariableInfo, Workload,
+    merge_ranges,
 };
 
 use crate::checkpoint::Arrays;
+use crate::data_set::Rows;
 use crate::experience::{Replay, SharedReplay};
 use crate::job::Job;
 use crate::weights::{Snapshot, Snapshots};
@@ -27,6 +29,8 @@ pub(crate) struct Learner {
     mirror: Vec<f32>,
     /// The parts of the state that are read back after each update.
     watched: Vec<Range<usize>>,
+    /// The weights that are read back only by [`Learner::fetch_weights`], since the actors have them on the device.
+    unwatched: Vec<Range<usize>>,
     /// The variables that the acting program reads.
     acted_on: Snapshots,
     buffer: Vec<f32>,
@@ -44,7 +48,11 @@ fn with_workload<T>(
 ) -> Result<T> {
     let (time, batch) = recording.data.table(job.settings.run.envs);
     let programs: Vec<_> = recording.graph.programs().filter(|&program| program != recording.acting).collect();
-    let (batch, valid) = (batch * job.width(trainee), recording.columns.valid);
+    // A team's agents lie side by side in one row, so its algorithm tells padding from steps by itself.
+    let (batch, valid) = match recording.sees_teams() {
+        true => (batch, None),
+        false => (batch * job.width(trainee), recording.columns.valid),
+    };
     let workload = Workload { programs: &programs, time, batch, exploring: true, valid };
     take(workload).map_err(|error| Error::from(error).during(&recording.title))
 }
@@ -66,6 +74,9 @@ pub fn update_size(job: &Job) -> Result<UpdateSize> {
     for trainee in 0..job.trainees.len() {
         let (_, recording) = job.record(trainee)?;
         with_workload(job, trainee, &recording, |workload| size.add(&recording.graph, workload))?;
+        if job.may_stay_on_device(recording.data) {
+            size.add_resident(&recording.graph, recording.acting, job.settings.run.envs, recording.data.steps())?;
+        }
     }
     Ok(size)
 }
@@ -77,7 +88,7 @@ impl Learner {
         let (graph, engine) = (&recording.graph, engine(job, trainee, &recording, device, collective)?);
         let replay = match recording.data {
             Data::Replay(plan) => Some(SharedReplay::new(Replay::new(job, &recording, plan, engine.inputs())?)),
-            Data::Rollout { .. } | Data::Fragments(_) | Data::Episodes(_) => None,
+            Data::Rollout { .. } | Data::Fragments(_) | Data::Episodes(_) | Data::Recorded { .. } => None,
         };
         let mut steering = Steering::new(engine, graph.clone(), job.key(&format!("{}learner", recording.prefix)));
         steering.experience = replay.clone().map(|replay| Box::new(replay) as _);
@@ -90,6 +101,7 @@ impl Learner {
             steering: Some(steering),
             mirror,
             watched,
+            unwatched: Vec::new(),
             acted_on: Snapshots::default(),
             buffer: Vec::new(),
             behind: false,
@@ -101,21 +113,43 @@ impl Learner {
         self.steering.as_mut().expect("an update hands the steering back")
     }
 
-    /// The columns that actors must store.
+    pub fn engine(&mut self) -> &mut Engine {
+        &mut self.steering().engine
+    }
+
+    /// Has the algorithm's calls of `sample` draw from a data set.
+    pub fn draw_from(&mut self, rows: Rows) {
+        self.steering().experience = Some(Box::new(rows));
+    }
+
+    /// The columns that actors must store, or that a data set must give.
     pub fn wants(&mut self) -> Vec<Column> {
         let stored = self.replay.as_ref().map(|replay| replay.lock().columns());
         stored.unwrap_or_else(|| self.steering().engine.inputs().to_vec())
     }
 
     /// Sets the ranges of the state that acting reads, so that those which programs change are read back after each
-    /// update.
-    pub fn watch(&mut self, ranges: impl Iterator<Item = Range<usize>>) {
+    /// update. If the actors play `on_device`, only single numbers are, which the run logs.
+    pub fn watch(&mut self, ranges: impl Iterator<Item = Range<usize>>, on_device: bool) {
         let Recording { graph, live, .. } = &*self.recording;
         let assigned = merge_ranges(graph.assigned());
         let options = live.iter().filter_map(|live| Some(graph.info(live.variable).ok()?.range.clone()));
         self.acted_on = Snapshots::new(&merge_ranges(ranges), &Vec::from_iter(options.chain(assigned.clone())));
         let changing = self.acted_on.ranges().filter(|part| assigned.iter().any(|range| range.contains(&part.start)));
-        self.watched = merge_ranges(self.watched.iter().chain(changing).cloned());
+        let changing = Vec::from_iter(changing.cloned());
+        let scalars = Vec::from_iter(self.scalar_parameters().map(|info| info.range.clone()));
+        let (each_update, on_request) = if on_device { (scalars, changing) } else { (changing, Vec::new()) };
+        self.watched = merge_ranges(self.watched.iter().cloned().chain(each_update));
+        self.unwatched = on_request;
+    }
+
+    /// Brings [`Learner::snapshot`] up to date with weights that are not read back after each update.
+    pub fn fetch_weights(&mut self) -> Result<()> {
+        if let Some(steering) = self.steering.as_mut().filter(|_| !self.unwatched.is_empty()) {
+            steering.engine.read(&self.unwatched, &mut self.buffer)?;
+            take_in(&self.buffer, &self.unwatched, &mut self.mirror, &mut self.acted_on);
+        }
+        Ok(())
     }
 
     /// The parts of the state that acting reads, as the last update left them.
@@ -123,12 +157,16 @@ impl Learner {
         self.acted_on.take(&self.mirror)
     }
 
-    /// The name and the value of each parameter that acting reads, and that is a single number.
-    pub fn scalars(&self) -> impl Iterator<Item = (String, f32)> {
+    /// Each parameter that acting reads, and that is a single number.
+    fn scalar_parameters(&self) -> impl Iterator<Item = &VariableInfo> {
         let all =
             self.recording.graph.variables().iter().filter(|info| info.role == Role::Parameter && info.dims.is_empty());
-        let acted_on = all.filter(|info| self.acted_on.ranges().any(|range| range.contains(&info.range.start)));
-        acted_on.map(|info| (self.recording.prefix.clone() + &info.name, self.mirror[info.range.start]))
+        all.filter(|info| self.acted_on.ranges().any(|range| range.contains(&info.range.start)))
+    }
+
+    /// The name and the value of each parameter that acting reads, and that is a single number.
+    pub fn scalars(&self) -> impl Iterator<Item = (String, f32)> {
+        self.scalar_parameters().map(|info| (self.recording.prefix.clone() + &info.name, self.mirror[info.range.start]))
     }
 
     pub fn stage(&mut self) -> Result<Staged> {
@@ -196,7 +234,7 @@ impl Learner {
             }
         }
         self.behind = engine.read_behind(&self.watched, &mut self.buffer)?;
-        self.take_in();
+        take_in(&self.buffer, &self.watched, &mut self.mirror, &mut self.acted_on);
         Ok(())
     }
 
@@ -205,22 +243,9 @@ impl Learner {
         if let Some(steering) = self.steering.as_mut().filter(|_| self.behind) {
             steering.engine.catch_up(&mut self.buffer)?;
             self.behind = false;
-            self.take_in();
+            take_in(&self.buffer, &self.watched, &mut self.mirror, &mut self.acted_on);
         }
         Ok(())
-    }
-
-    /// Copies the values that have been read back from `buffer` into `mirror`.
-    fn take_in(&mut self) {
-        let mut values = &self.buffer[..];
-        for range in &self.watched {
-            let old = &mut self.mirror[range.clone()];
-            let differs = |new: &&[f32]| bytemuck::cast_slice::<f32, u8>(new) != bytemuck::cast_slice::<f32, u8>(old);
-            if let Some(new) = values.split_off(..range.len()).filter(differs) {
-                old.copy_from_slice(new);
-                self.acted_on.outdate(range.clone());
-            }
-        }
     }
 
     /// The name of an optimiser that has skipped too many steps in a row.
@@ -241,11 +266,23 @@ impl Learner {
 
     /// The sum and the count of each of the algorithm's metrics, since they were last cleared.
     pub fn metric_sums(&mut self) -> MetricSums {
+        let logged = self.steering().logged.clone();
+        self.recorded_sums().into_iter().chain(logged).collect()
+    }
+
+    /// The sums of the metrics that programs report, as they were last read back.
+    pub fn recorded_sums(&self) -> MetricSums {
         let sums = |at: usize| (self.mirror[at].into(), self.mirror[at + 1].into());
-        let recorded = self.recording.graph.metrics().iter().map(|own| (own.name.clone(), sums(own.range.start)));
-        let mut all = Vec::from_iter(recorded);
-        all.extend(self.steering().logged.clone());
-        all
+        self.recording.graph.metrics().iter().map(|own| (own.name.clone(), sums(own.range.start))).collect()
+    }
+
+    /// Has the next update start new sums of the metrics, though those of the last one are still on their way from the
+    /// device. Returns the sums that the algorithm has logged itself.
+    pub fn restart_metric_sums(&mut self) -> Result<MetricSums> {
+        for metric in self.recording.graph.clone().metrics() {
+            self.engine().write(metric.range.start, &[0.0; 2])?;
+        }
+        Ok(std::mem::take(&mut self.steering().logged).into_iter().collect())
     }
 
     /// Replaces the metrics' sums by those that [`Learner::metric_sums`] gave. An empty list clears them.
@@ -266,5 +303,17 @@ impl Learner {
         let engine = &mut self.steering().engine;
         engine.download_all()?;
         Ok(Arrays::of_table(engine.table()))
+    }
+}
+
+/// Copies the `values` that have been read back from some ranges of the state into the host's `mirror` of it.
+fn take_in(mut values: &[f32], ranges: &[Range<usize>], mirror: &mut [f32], acted_on: &mut Snapshots) {
+    for range in ranges {
+        let old = &mut mirror[range.clone()];
+        let differs = |new: &&[f32]| bytemuck::cast_slice::<f32, u8>(new) != bytemuck::cast_slice::<f32, u8>(old);
+        if let Some(new) = values.split_off(..range.len()).filter(differs) {
+            old.copy_from_slice(new);
+            acted_on.outdate(range.clone());
+        }
     }
 }

@@ -7,6 +7,7 @@ mod actor;
 mod appender;
 mod cadence;
 mod checkpoint;
+mod data_set;
 mod episodes;
 mod evaluator;
 mod events;
@@ -42,6 +43,7 @@ mod weights;
 pub use actor::Setup;
 pub use cadence::LogEvery;
 pub use checkpoint::{CHECKPOINT_FORMAT, Checkpoint, Checkpoints, Which};
+pub use data_set::{Archive, DataSet};
 pub use episodes::{Episode, metric_names};
 pub use evaluator::{Evaluation, Evaluator, Played};
 pub use experience::{Replay, SharedReplay};
@@ -59,7 +61,8 @@ pub use progress::{Best, Flow, Progress};
 pub use remote::{Delivery, Demand, Remote};
 pub use rollouts::LocalActors;
 pub use settings::{
-    CheckpointSettings, ClusterSettings, EvalSettings, PipelineSettings, Precision, RunSettings, SelfPlay, Settings,
+    CheckpointSettings, ClusterSettings, DataSettings, EvalSettings, PipelineSettings, Precision, RunSettings,
+    SelfPlay, Settings,
 };
 pub use stage_plugins::stage_context;
 pub use standing::{Standing, evaluation_names};

@@ -44,6 +44,14 @@ pub struct Casting {
     pub opponent: Option<Player>,
 }
 
+impl Casting {
+    /// The scripted policies among the group's players.
+    pub fn scripts(&self) -> impl Iterator<Item = &Choice> {
+        let players = [&self.own].into_iter().chain(&self.opponent);
+        players.filter_map(|player| if let Player::Scripted(choice) = player { Some(choice) } else { None })
+    }
+}
+
 /// Which policy plays each agent of each environment.
 #[derive(Clone)]
 pub struct Lineup {
@@ -90,8 +98,7 @@ impl Lineup {
 
     /// The scripted policies.
     pub fn scripts(&self) -> impl Iterator<Item = &Choice> {
-        let players = self.castings.iter().flat_map(|casting| [&casting.own].into_iter().chain(&casting.opponent));
-        players.filter_map(|player| if let Player::Scripted(choice) = player { Some(choice) } else { None })
+        self.castings.iter().flat_map(Casting::scripts)
     }
 
     pub(crate) fn home_team(&self, environment: usize) -> u32 {
@@ -124,6 +131,14 @@ impl Lineup {
                 Player::Past(index) => *index == trainee && past,
                 Player::Scripted(_) | Player::Heuristic(_) => false,
             }
+        })
+    }
+
+    /// Whether the agents that a trainee plays in each environment all belong to one team.
+    pub(crate) fn is_one_team(&self, envs: usize, trainee: usize) -> bool {
+        (0..envs).all(|environment| {
+            let teams = self.seats(environment, trainee, false).map(|(group, agent)| self.groups[group].teams[agent]);
+            BTreeSet::from_iter(teams).len() <= 1
         })
     }
 

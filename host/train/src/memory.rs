@@ -14,6 +14,11 @@ pub(crate) fn available() -> u64 {
     limits.into_iter().flatten().min().unwrap_or(u64::MAX)
 }
 
+/// The MiB that past steps may take, if `limits.replay_mb` is `replay_mb`, and words for whose limit that is.
+pub(crate) fn limit_mb(replay_mb: u64) -> (u64, &'static str) {
+    (available() >> 20, "this machine has").min((replay_mb, "`limits.replay_mb` allows"))
+}
+
 /// The least limit on any of a process's control groups or of their ancestors. Slurm sets it on the job, and puts the
 /// process some levels below. Each line of `groups` has a number, its controllers and a path.
 fn cgroup_limit(root: &Path, groups: &str) -> Option<u64> {

@@ -134,11 +134,26 @@ pub struct ClusterSettings {
     pub rebalance: bool,
 }
 
+/// The config's `[data]`, which names a data set by either `path` or `minari`.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct DataSettings {
+    /// The whole path of an `.npz` file.
+    pub path: Option<String>,
+    /// The id of a data set that Minari has on this machine.
+    pub minari: Option<String>,
+    /// The Python that has Minari, if the config chooses one.
+    pub python: Option<String>,
+    /// Whether the run's folder gets a copy of the data set, which is then read on resuming.
+    pub keep: bool,
+}
+
 /// The host's own settings.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Settings {
     /// The run's length, seed, environments and hardware.
     pub run: RunSettings,
+    /// The data set to learn from, if there is one.
+    pub data: Option<DataSettings>,
     /// The frame stacking and action repeat between the environment and the agent.
     pub preprocess: Preprocess,
     /// The pipeline's settings, if the algorithm is asynchronous.

@@ -7,7 +7,8 @@ use sandlot_sandbox::Recording;
 use sandlot_tensor::{Device, Gpu, GpuCounts, Role, Team, Variable};
 
 use crate::checkpoint::{Checkpoint, Checkpoints};
-use crate::episodes::Episodes;
+use crate::data_set::{DataSet, Rows};
+use crate::episodes::{Episodes, RECENT};
 use crate::evaluator::Evaluator;
 use crate::folder::RunFolder;
 use crate::fragments::Wanted;
@@ -18,8 +19,8 @@ use crate::learners::Learners;
 use crate::live;
 use crate::progress::Progress;
 use crate::remote::Remote;
-use crate::rollouts::{Actors, LocalActors, RemoteActors};
-use crate::source::{Lockstep, Pipeline, Source};
+use crate::rollouts::{Actors, LocalActors, NoActors, RemoteActors};
+use crate::source::{Lockstep, OnDevice, Pipeline, Recorded, Source};
 use crate::stage_plugins::StagePlugins;
 use crate::weights::History;
 
@@ -44,7 +45,11 @@ pub struct Trainer {
     pub(crate) restart: Option<u64>,
     /// Whether the environments have failed to save their state, so that they are not asked again.
     unsaveable: bool,
+    /// Whether the caller answers each row of metrics, which must then come before the next update.
+    pub is_steered: bool,
     gpus: Vec<Arc<Gpu>>,
+    /// What is learned from the data set, if there is one.
+    data_remarks: Remarks,
 }
 
 impl Trainer {
@@ -84,25 +89,42 @@ impl Trainer {
                 Error::new("all its tasks are held out, so none is left to train on").during(job.env.choice.title())
             );
         }
-        if recordings.iter().any(|recording| recording.data != data) {
+        // Each group has a replay of its own, so those need only be filled in step.
+        let are_alike = |own: Data| match (own, data) {
+            (Data::Replay(own), Data::Replay(first)) => own.steps == first.steps,
+            _ => own == data,
+        };
+        if !recordings.iter().all(|recording| are_alike(recording.data)) {
             return Err(Error::new("its plan must be the same for every group").during(&recordings[0].title));
         }
 
         let columns: Vec<_> = learners.iter_mut().map(Learner::wants).collect();
         let wanted = Wanted { recordings: &recordings, columns: &columns, time: data.steps() };
-        let actor_device = hardware.actors.clone().map_or_else(|| Device::Cpu(Team::new(1)), Device::Gpu);
-        let actors: Arc<dyn Actors> = match hardware.remote.clone() {
-            Some(cluster) => Arc::new(RemoteActors::new(&job, &wanted, cluster)?),
-            None => Arc::new(LocalActors::new(&job, &wanted, own_threads.unwrap_or(threads), &actor_device)?),
+        let on_device = match (&device, &hardware.remote) {
+            (Device::Gpu(_), None) if job.may_stay_on_device(data) => OnDevice::new(&job, &wanted, &mut learners[0])
+                .inspect_err(|error| tracing::warn!("the rollouts cannot stay on the GPU, and run on the CPU: {error}"))
+                .unwrap_or(None),
+            _ => None,
         };
-        let source: Box<dyn Source> = match data {
-            Data::Fragments(plan) => Box::new(Pipeline::new(&job, &wanted, plan, &mut learners, actors.clone(), team)?),
-            _ => Box::new(Lockstep::new(&job, actors.clone(), team)),
+        let actor_device = hardware.actors.clone().map_or_else(|| Device::Cpu(Team::new(1)), Device::Gpu);
+        let actors: Arc<dyn Actors> = match (&on_device, hardware.remote.clone()) {
+            (Some(source), _) => source.actors.clone(),
+            _ if matches!(data, Data::Recorded { .. }) => Arc::new(NoActors::default()),
+            (None, Some(cluster)) => Arc::new(RemoteActors::new(&job, &wanted, cluster)?),
+            (None, None) => Arc::new(LocalActors::new(&job, &wanted, own_threads.unwrap_or(threads), &actor_device)?),
+        };
+        let source: Box<dyn Source> = match (on_device, data) {
+            (Some(source), _) => Box::new(source),
+            (None, Data::Fragments(plan)) => {
+                Box::new(Pipeline::new(&job, &wanted, plan, &mut learners, actors.clone(), team)?)
+            }
+            (None, Data::Recorded { .. }) => Box::new(Recorded::default()),
+            (None, _) => Box::new(Lockstep::new(&job, actors.clone(), team)),
         };
         let evaluator = (settings.eval.every > 0).then(|| Evaluator::periodic(&job, &recordings)).transpose()?;
         for (trainee, learner) in learners.iter_mut().enumerate() {
             let greedy = evaluator.iter().flat_map(|evaluator| evaluator.actor.reads(trainee));
-            learner.watch(actors.reads(trainee).into_iter().chain(greedy));
+            learner.watch(actors.reads(trainee).into_iter().chain(greedy), source.is_on_device());
             learner.set_state(first_state(&job, &recordings[trainee]))?;
         }
         let history = settings.self_play.map(|settings| History::new(settings, job.key("opponents")));
@@ -119,13 +141,40 @@ impl Trainer {
             unlogged: Episodes::default(),
             restart: Some(0),
             unsaveable: false,
+            is_steered: false,
             gpus: hardware.learner.iter().chain(&hardware.actors).cloned().collect(),
+            data_remarks: Remarks::default(),
         })
+    }
+
+    /// Gives the learner a data set. An offline algorithm needs it before it trains or is restored. Any other must
+    /// learn from replay, and starts with the data set's steps in its buffer, which checkpoints then keep.
+    pub fn learn_from(&mut self, data: DataSet) -> Result<()> {
+        let learner = &mut self.learners.all[0];
+        if !matches!(learner.recording.data, Data::Replay(_) | Data::Recorded { .. }) {
+            let help = "choose an algorithm that learns offline or from replay; `--init` can then take its policy on";
+            let error = Error::new("it learns from fresh steps only, and cannot use a data set");
+            return Err(error.during(&learner.recording.title).key("data").help(help));
+        }
+        let wanted = learner.wants();
+        let rows = Rows::new(data, &learner.recording, &wanted)?;
+        self.data_remarks.decisions = rows.decisions();
+        if let Some(replay) = &learner.replay {
+            return replay.lock().fill(&rows, &learner.recording);
+        }
+        self.source = Box::new(Recorded { digest: Some(rows.digest()) });
+        learner.draw_from(rows);
+        Ok(())
     }
 
     /// How far the run has come.
     pub fn progress(&self) -> &Progress {
         &self.progress
+    }
+
+    /// Whether the rollouts are played on the learner's GPU, and stay there.
+    pub fn plays_on_device(&self) -> bool {
+        self.source.is_on_device()
     }
 
     /// Gives a live option, such as `algorithm.lr`, a value in place of its schedule. Checkpoints keep the value.
@@ -140,7 +189,8 @@ impl Trainer {
 
     /// What the algorithm and its policies have decided for the user.
     pub fn remarks(&self) -> impl Iterator<Item = (&str, &Remarks)> {
-        self.learners.recordings.iter().map(|recording| (recording.prefix.trim_end_matches('/'), &recording.remarks))
+        let own = self.learners.recordings.iter().map(|own| (own.prefix.trim_end_matches('/'), &own.remarks));
+        own.chain([("", &self.data_remarks)])
     }
 
     /// Has every checkpoint record the value of each key of the config.
@@ -174,6 +224,15 @@ impl Trainer {
     /// Starts from another run's weights and statistics, with all else new.
     pub fn fine_tune(&mut self, checkpoint: &Checkpoint) -> Result<()> {
         self.learners.change_states(|recordings, states| checkpoint.load_weights(recordings, states))
+    }
+
+    /// Starts from those networks and statistics of another algorithm's run that this one has too. Returns the names of
+    /// the networks that start afresh.
+    pub fn take_over(&mut self, checkpoint: &Checkpoint) -> Result<Vec<String>> {
+        let recording = &self.learners.recordings[0];
+        let mut state = self.job.initial_state(recording);
+        let fresh = checkpoint.load_shared_weights(recording, &mut state)?;
+        self.learners.all[0].set_state(state).map(|()| fresh)
     }
 
     /// Takes a checkpoint's weights, its optimisers' state and the algorithm's own, and keeps all else.
@@ -224,6 +283,16 @@ impl Trainer {
         Checkpoints::of(folder.path()).save(&self.checkpoint(false)?)
     }
 
+    /// Adds the episodes that the source has seen end to the run's counters.
+    pub(crate) fn count_episodes(&mut self) {
+        let (episodes, progress) = (self.source.take_episodes(), &mut self.progress);
+        progress.episodes += episodes.count;
+        progress.invalid += episodes.invalid;
+        progress.recent_returns.extend(&episodes.recent);
+        progress.recent_returns.drain(..progress.recent_returns.len().saturating_sub(RECENT));
+        self.unlogged.merge(&episodes);
+    }
+
     /// Counts of the work that the run's GPUs have been given so far, if it has any.
     pub(crate) fn gpu_counts(&self) -> Option<GpuCounts> {
         self.gpus.iter().map(|gpu| gpu.counts()).reduce(std::ops::Add::add)
@@ -231,6 +300,7 @@ impl Trainer {
 
     /// Gathers a checkpoint. Unless `whole`, the environments' states are left out.
     pub(crate) fn checkpoint(&mut self, whole: bool) -> Result<Checkpoint> {
+        self.source.bring_to_host(&self.learners)?;
         let (mut checkpoint, step) = (self.learners.checkpoint(&self.progress)?, self.progress.step);
         let mut state = checkpoint.state.clone();
         match self.actors.save(&mut state, whole && !self.unsaveable, step) {

@@ -13,13 +13,16 @@ use super::tree::{Content, Table};
 const MIN_PICTURE: usize = 36;
 /// The options that `mlp` has and `cnn` lacks. A config that has one of them and names no policy means `mlp`.
 const MLP_ONLY: [&str; 3] = ["activation", "layer_norm", "rescale"];
+/// A key that is among a run's stored settings just if the run has had a data set. Its value does not matter.
+pub(crate) const HAS_DATA: &str = "data.keep";
 
 /// The defaults that a run takes with `--init`, so that the earlier run's weights fit its networks.
 #[derive(Debug, Clone, Copy)]
 pub struct InitDefaults {
     convolutions: bool,
     normalize_obs: bool,
-    normalize_reward: bool,
+    /// `None` after an offline algorithm that has not used the rewards.
+    normalize_reward: Option<bool>,
     /// The `env.rules` of the earlier run, if that may have had a Python environment.
     rules: Option<u64>,
 }
@@ -32,7 +35,8 @@ impl InitDefaults {
         Self {
             convolutions: names().any(|name| name.contains(".conv0.")),
             normalize_obs: names().any(|name| name.starts_with("obs.")),
-            normalize_reward: names().any(|name| ["return.mean", "reward.mean"].contains(&name)),
+            normalize_reward: (!settings.contains_key(HAS_DATA) || settings.contains_key("algorithm.normalize_reward"))
+                .then(|| names().any(|name| ["return.mean", "reward.mean"].contains(&name))),
             // Only a checkpoint of the first release has no settings.
             rules: (settings.is_empty() || ["env.python", "env.rules"].iter().any(|&key| settings.contains_key(key)))
                 .then(|| settings.get("env.rules").and_then(Value::as_u64).unwrap_or(1)),
@@ -44,7 +48,7 @@ impl InitDefaults {
         let is_switch = plugin.description.kind == Kind::Algorithm && option.default.is_boolean();
         let default = match (&*option.name, self.rules) {
             ("normalize_obs", _) if is_switch => self.normalize_obs.into(),
-            ("normalize_reward", _) if is_switch => self.normalize_reward.into(),
+            ("normalize_reward", _) if is_switch && self.normalize_reward.is_some() => self.normalize_reward.into(),
             ("rules", Some(rules)) if plugin.is_program() => rules.into(),
             _ => return option.clone(),
         };

@@ -1,7 +1,9 @@
 //! Turns files and flags into a job. Every key is either used or refused.
 
+mod acting;
 mod agents;
 mod changes;
+mod data;
 mod defaults;
 mod lists;
 mod model;
@@ -16,12 +18,14 @@ mod text;
 mod tree;
 mod write;
 
+use std::cell::OnceCell;
 use std::path::{Path, PathBuf};
 
 use sandlot_contract::{Error, Result, same_name, shell_path};
 use sandlot_train::{Job, RunFolder, read_file};
 
-pub(crate) use self::defaults::InitDefaults;
+pub(crate) use self::defaults::{HAS_DATA, InitDefaults};
+pub(crate) use self::model::show_states;
 pub use self::naming::python_plugin;
 pub use self::options::describe_need;
 pub use self::resolve::Resolver;
@@ -55,6 +59,8 @@ pub struct Config {
     pub(crate) offline: bool,
     /// The defaults that the weights of `--init` need.
     pub(crate) init_defaults: Option<InitDefaults>,
+    /// The data set's file, once it has been found.
+    data_file: OnceCell<data::DataFile>,
 }
 
 impl Config {
@@ -104,6 +110,17 @@ impl Config {
     fn is_flag(&self, key: &str) -> bool {
         let (tables, last) = key.rsplit_once('.').unwrap_or(("", key));
         self.table(tables).is_some_and(|table| table.get(last).is_some_and(tree::Node::is_flag))
+    }
+
+    /// Whether the command line sets any key of a table.
+    pub(crate) fn has_flag_in(&self, table: &str) -> bool {
+        self.table(table).is_some_and(|table| table.0.iter().any(tree::Node::is_flag))
+    }
+
+    /// Whether the user has given a key its value, in a file or on the command line.
+    fn is_users(&self, key: &str) -> bool {
+        let (tables, last) = key.rsplit_once('.').unwrap_or(("", key));
+        self.table(tables).is_some_and(|table| table.get(last).is_some_and(|node| node.origin.is_user()))
     }
 
     /// The table with this dotted name, if it has been written.
@@ -227,7 +244,10 @@ impl Config {
 
     /// The name for the folder of a new run. It includes a Python environment that the command line has chosen.
     pub fn run_name(&self, job: &Job) -> String {
-        let env = job.env.choice.short_name();
+        let source = job.settings.data.as_ref().and_then(|data| data.path.as_ref().or(data.minari.as_ref()));
+        let data =
+            source.filter(|_| job.env.choice.plugin.is_absent()).and_then(|source| Path::new(source).file_stem());
+        let env = data.map_or_else(|| job.env.choice.short_name().to_string(), |stem| stem.display().to_string());
         let is_chosen =
             self.is_flag("env.id") || self.tables.place("env.plugin").is_some_and(|at| at.starts_with("--env "));
         match &self.recipe {

@@ -1,4 +1,4 @@
-//! Prepares a job for an algorithm that plans with the environment's own rules.
+//! Prepares a job for an algorithm or a scripted policy that plans with the environment's own rules.
 
 use std::sync::Arc;
 
@@ -7,15 +7,19 @@ use sandlot_envs::World;
 use sandlot_sandbox::{Choice, Sandbox, TensorEnvironment};
 use sandlot_train::Trainee;
 
-/// Adds the environment's state to what the agents observe, in training and in evaluation.
-pub(super) fn show_states(
+/// Adds the environment's state to what the agents observe, in training and in evaluation, if any of the `players` lists
+/// the ability `model`.
+pub(crate) fn show_states<'a>(
     sandbox: &Sandbox,
-    algorithm: &Choice,
+    players: impl IntoIterator<Item = &'a Choice>,
     [env, eval_env]: [&mut World; 2],
     trainees: &mut [Trainee],
 ) -> Result<()> {
+    let Some(planner) = players.into_iter().find(|player| player.plugin.description.can("model")) else {
+        return Ok(());
+    };
     let refusal =
-        |problem: String| Error::new(format!("{} plans with the environment's rules, {problem}", algorithm.title()));
+        |problem: String| Error::new(format!("{} plans with the environment's rules, {problem}", planner.title()));
     if !env.choice.plugin.is_tensor_environment() {
         let error = refusal(format!("which {} has not recorded as tensor math", env.choice.title()));
         return Err(error.key("env.plugin").help("it needs a tensor environment: `sandlot list` shows some, and `sandlot plugin new --kind env --tensor` starts one"));

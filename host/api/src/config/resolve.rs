@@ -7,20 +7,21 @@ use std::sync::Arc;
 
 use sandlot_contract::{Error, Kind, OptionType, Result, Spec, same_name, shell_path};
 use sandlot_envs::{World, servers};
-use sandlot_sandbox::{Choice, Plugin, Policies, Sandbox};
-use sandlot_train::{Job, Lineup, PipelineSettings, RunFolder, Settings, evaluation_names};
+use sandlot_sandbox::{ABSENT, Choice, Plugin, Policies, Sandbox};
+use sandlot_train::{Casting, Job, Lineup, PipelineSettings, RunFolder, Settings, evaluation_names};
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value, json};
 
 use super::options::OptionChecker;
 use super::tree::{Content, Node, Origin, Table};
-use super::{Config, defaults, naming, programs, settings, synonyms};
+use super::{Config, data, defaults, naming, programs, settings, synonyms};
 use crate::registry::Registry;
 use crate::wording::did_you_mean;
 use crate::{device, spaces, trust};
 
-const SECTIONS: [&str; 16] = [
+const SECTIONS: [&str; 17] = [
     "run",
+    "data",
     "env",
     "wrappers",
     "preprocess",
@@ -100,6 +101,10 @@ impl<'a> Resolver<'a> {
         let mut settings: Settings =
             serde_json::from_value(values.into()).map_err(|error| Error::new(error.to_string()))?;
         settings.cluster = optional_table(&mut rest, "cluster", config.clustered.then_some("cluster").as_slice())?;
+        let mut data = rest.take_table("data")?;
+        data::settle(&mut data)?;
+        let needs = if data.0.is_empty() { &[][..] } else { &["data"] };
+        settings.data = optional_values(data, "data", needs)?;
         check_cluster(&settings)?;
         device::check(&settings.run, &own_keys)?;
         let limits =
@@ -122,6 +127,9 @@ impl<'a> Resolver<'a> {
     /// Resolves everything that training needs.
     pub fn job(mut self) -> Result<Job> {
         let (mut env, mut eval_env) = self.worlds()?;
+        if env.choice.plugin.is_absent() && !self.config.is_users("eval.every") {
+            self.settings.eval.every = 0;
+        }
         self.settings.eval.metric = find_metric(&self.settings.eval.metric, &eval_env)?;
         if self.settings.eval.stop_at.is_some() && self.settings.eval.every == 0 {
             return Err(Error::new("`eval.stop_at` needs evaluations, but `eval.every` is 0").key("eval.stop_at"));
@@ -135,9 +143,10 @@ impl<'a> Resolver<'a> {
         self.needs.extend(all.any(|policy| policy.plugin.description.can("recurrent")).then_some("recurrent"));
         drop(all);
         let algorithm = self.choose(algorithm, "algorithm", Kind::Algorithm, Some(DEFAULT_ALGORITHM))?;
-        if algorithm.plugin.description.can("model") {
-            super::model::show_states(&self.sandbox, &algorithm, [&mut env, &mut eval_env], &mut cast.trainees)?;
-        }
+        let eval_opponent = self.eval_opponent(&env.spec)?;
+        let scripts = cast.castings.iter().flat_map(Casting::scripts).chain(&eval_opponent);
+        let players = [&algorithm].into_iter().chain(scripts);
+        super::show_states(&self.sandbox, players, [&mut env, &mut eval_env], &mut cast.trainees)?;
 
         self.settings.pipeline = self.pipeline(algorithm.plugin.description.can("asynchronous"))?;
         self.settings.self_play =
@@ -151,8 +160,8 @@ impl<'a> Resolver<'a> {
             self.rest.take("stages")?.map_or(Ok(Vec::new()), |node| self.plugin_list(node, "stages", Kind::Stage))?;
         let is_own = |key: &&String| self.eval_env.get(key).is_some();
         let eval_env_keys = eval_env.choice.options.keys().filter(is_own).cloned().collect();
-        let (eval_opponent, Self { sandbox, settings, .. }) = (self.eval_opponent(&env.spec)?, self);
-        Ok(Job {
+        let Self { sandbox, settings, .. } = self;
+        let job = Job {
             stages,
             sandbox,
             settings,
@@ -164,7 +173,8 @@ impl<'a> Resolver<'a> {
             lineup,
             eval_opponent,
             algorithm,
-        })
+        };
+        data::check(&job).map(|()| job)
     }
 
     /// Resolves a policy's table, and each `[networks.NAME]` as overrides of that table.
@@ -211,6 +221,12 @@ impl<'a> Resolver<'a> {
     /// The environment to train in and the one to evaluate in, each with its wrappers.
     pub fn worlds(&mut self) -> Result<(World, World)> {
         let mut table = self.rest.take_table("env")?;
+        if let Some(data) = self.settings.data.as_ref().filter(|_| table.0.is_empty()) {
+            table = self.config.absent_env(data, self.registry)?;
+        } else if table.get("plugin").is_some_and(|node| node.is_flag() && node.value(true) != ABSENT) {
+            // The spaces of a run that had no environment give way to those of the one that it is now given.
+            table.0.retain(|node| node.key != "spaces" || node.origin.is_user());
+        }
         naming::expand(&mut table, self.registry)?;
         naming::expand(&mut self.eval_env, self.registry)?;
         let (own, own_eval) = (self.rest.take("wrappers")?, self.eval_wrappers.take());
@@ -265,12 +281,16 @@ impl<'a> Resolver<'a> {
                     programs::admit(&mut choice, &table, self.registry.programs)?;
                 }
                 let spec = sandlot_envs::spec_of(&self.sandbox, &choice)?;
-                if stored.is_some_and(|stored| !stored.has_spaces_of(&spec)) {
+                if stored.is_some_and(|stored| !stored.has_spaces_of(&spec))
+                    && !run.is_some_and(|run| spaces::are_from_data(run))
+                {
                     tracing::warn!("the environment's spaces are not those in the run's {}", RunFolder::SPACES);
                 }
                 spec
             }
         };
+        let inferred = self.config.run.as_deref().filter(|run| spaces::are_from_data(run));
+        inferred.and_then(spaces::stored_spec).map_or(Ok(()), |stored| spaces::check_order(&stored, &spec))?;
         self.sandbox.runtime.warn_once(&spec.remarks().warnings);
         Ok((choice, spec))
     }
@@ -368,7 +388,7 @@ impl<'a> Resolver<'a> {
         }
     }
 
-    fn load(&self, node: &Node) -> Result<Arc<Plugin>> {
+    pub(super) fn load(&self, node: &Node) -> Result<Arc<Plugin>> {
         let load = || {
             let Value::String(name) = node.value(true) else {
                 return Err(Error::new("`plugin` takes a name or a path, in quotes"));
@@ -377,6 +397,9 @@ impl<'a> Resolver<'a> {
             let hash = name.strip_prefix("plugins/").and_then(|file| file.strip_suffix(".wasm"));
             if let Some(program) = servers::plugin(&name).filter(|_| stored) {
                 return Ok(program);
+            }
+            if name == ABSENT && (!node.origin.is_user() || !self.registry.has(&name) && !node.is_flag()) {
+                return Ok(Plugin::absent());
             }
             if stored && !hash.is_some_and(|hash| hash.bytes().all(|byte| byte.is_ascii_hexdigit())) {
                 return Err(Error::new("a run's config may name only the plugins in its own folder")
@@ -395,8 +418,12 @@ impl<'a> Resolver<'a> {
 
 /// Reads one of the host's tables that only some jobs have. If `needs` is empty this job has none, and its keys are refused.
 fn optional_table<T: DeserializeOwned>(rest: &mut Table, section: &str, needs: &[&str]) -> Result<Option<T>> {
+    optional_values(rest.take_table(section)?, section, needs)
+}
+
+fn optional_values<T: DeserializeOwned>(table: Table, section: &str, needs: &[&str]) -> Result<Option<T>> {
     let options = settings::optional_tables().into_iter().filter(|(name, _)| *name == section).flat_map(|(_, all)| all);
-    let values = OptionChecker::host(section, needs).values(rest.take_table(section)?, &Vec::from_iter(options))?;
+    let values = OptionChecker::host(section, needs).values(table, &Vec::from_iter(options))?;
     let read = || serde_json::from_value(values.into()).map_err(|error| Error::new(error.to_string()));
     (!needs.is_empty()).then(read).transpose()
 }

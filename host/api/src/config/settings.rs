@@ -21,7 +21,7 @@ pub fn tables() -> [(&'static str, Vec<OptionSpec>); 6] {
         OptionSpec::new("device", String, "auto"),
         number("device_mb", Int, 0, 0.0, ANY),
         OptionSpec { choices: vec!["f32".into(), "f16".into()], ..OptionSpec::new("precision", String, "f32") },
-        OptionSpec::new("actor_device", String, "cpu"),
+        OptionSpec::new("actor_device", String, "auto"),
         number("threads", Int, 0, 0.0, 1024.0),
         OptionSpec { choices: vec!["auto".into()], ..number("log_every", Int, "auto", 0.0, ANY) },
         OptionSpec::new("log_calls", Bool, false),
@@ -70,7 +70,7 @@ pub fn tables() -> [(&'static str, Vec<OptionSpec>); 6] {
 }
 
 /// The tables that apply only to some jobs.
-pub fn optional_tables() -> [(&'static str, Vec<OptionSpec>); 3] {
+pub fn optional_tables() -> [(&'static str, Vec<OptionSpec>); 4] {
     let only_if = |need: &'static str| move |option| OptionSpec { only_if: Some(need.into()), ..option };
     let always = [
         OptionSpec { default_if: [("in-turn".into(), false.into())].into(), ..OptionSpec::new("overlap", Bool, true) },
@@ -99,7 +99,9 @@ pub fn optional_tables() -> [(&'static str, Vec<OptionSpec>); 3] {
         OptionSpec::new("compress", Bool, false),
         OptionSpec::new("rebalance", Bool, true),
     ];
+    let sources = ["path", "minari", "python"].map(|key| OptionSpec::new(key, String, Value::Null));
     [
+        ("data", sources.into_iter().chain([OptionSpec::new("keep", Bool, false)]).collect()),
         ("cluster", cluster.map(only_if("cluster")).into()),
         ("pipeline", pipeline.collect()),
         ("self_play", self_play.map(only_if("self-play")).into()),

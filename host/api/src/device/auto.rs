@@ -37,10 +37,10 @@ impl Decision {
         let (gpu, cpu) = (costs.on_gpu(&update), costs.on_cpu(&update, threads));
         let takes_gpu = gpu * MARGIN <= cpu;
         let reason = format!(
-            "a pass over a batch, of {} operations in {:.0} dispatches, should take {:.2} ms on {adapter} and {:.2} ms \
+            "a pass over a batch, of {} operations in {:.0} kernels, should take {:.2} ms on {adapter} and {:.2} ms \
              on the CPU{}",
             crate::wording::brief(update.operations()),
-            update.dispatches(),
+            update.kernels(),
             gpu * 1e3,
             cpu * 1e3,
             if gpu < cpu && !takes_gpu { ", which is too close to count on a gain" } else { "" },

@@ -26,9 +26,9 @@ const MAX_DEVICES: usize = 64;
 fn parse(text: &str, key: &str) -> Result<Option<Vec<usize>>> {
     let lower = text.to_ascii_lowercase();
     let (most, forms) =
-        if key == LEARNER { (MAX_DEVICES, "auto, cpu, gpu, gpu:N or gpu:N,M") } else { (1, "cpu, gpu or gpu:N") };
+        if key == LEARNER { (MAX_DEVICES, "auto, cpu, gpu, gpu:N or gpu:N,M") } else { (1, "auto, cpu, gpu or gpu:N") };
     let wanted = match lower.split_once(':').unwrap_or((&lower, "0")) {
-        _ if lower == "auto" && key == LEARNER => return Ok(None),
+        _ if lower == "auto" => return Ok(None),
         _ if lower == "cpu" => Some(Vec::new()),
         ("gpu", list) => list.split(',').map(|index| index.trim().parse().ok()).collect(),
         _ => None,
@@ -49,7 +49,8 @@ pub(crate) fn check(settings: &RunSettings, own_keys: &[String]) -> Result<()> {
     }
     if is_own("device_mb")
         && settings.device_mb > 0
-        && all.iter().all(|wanted| wanted.as_ref().is_some_and(Vec::is_empty))
+        && all[0].as_ref().is_some_and(Vec::is_empty)
+        && all[1].as_ref().is_none_or(Vec::is_empty)
     {
         return Err(Error::new("`run.device_mb` does not apply: the run uses no GPU")
             .key("run.device_mb")
@@ -138,7 +139,11 @@ fn open_checked(index: usize, half: bool) -> Result<Gpu> {
     let problem = format!("{} does not compute a small update as the CPU does", gpu.info.name);
     let Some(Verdict::RightWithout(faulty)) = record.verdict else { return Err(Error::new(problem + &again)) };
     if !faulty.is_empty() {
-        tracing::warn!("with {}, {problem}, so the run does without{again}", faulty.join(" or "));
+        tracing::warn!(
+            "{} has failed a check with {}, so the run does not use that{again}",
+            gpu.info.name,
+            faulty.join(" and ")
+        );
     }
     gpu.variants = faulty.iter().fold(gpu.variants, |variants, name| variants.without(name));
     gpu.tiles = Tiles::Tuned(crate::registry::cache_folder().map(|cache| cache.join("tiles")));

@@ -8,7 +8,7 @@ mod wasm;
 
 use std::path::Path;
 
-use sandlot_contract::{Error, Result, same_name};
+use sandlot_contract::{Error, Result, printable, same_name};
 use sandlot_sandbox::Choice;
 use sandlot_train::{Job, Which};
 
@@ -43,7 +43,7 @@ pub struct ExportOptions<'a> {
     pub group: Option<&'a str>,
     /// Whether to export the policy alone, although it was trained behind wrappers that change observations or actions.
     pub bare: bool,
-    /// `KEY=VALUE` for the limits and folders of the run's config.
+    /// `KEY=VALUE` for the limits and folders of the run's config, and for its algorithm's `acting` options.
     pub overrides: &'a [String],
 }
 
@@ -58,13 +58,25 @@ pub struct Exported {
 /// Exports a checkpoint of the run in a folder. It starts no outside program if the run has stored its spaces.
 pub fn export(folder: &Path, which: Which, registry: &Registry, options: ExportOptions) -> Result<Exported> {
     let ExportOptions { format, spaces, group, bare, overrides } = options;
-    Config::check_flags(overrides, "export", &["limits", "folders", "env.python", "env.command", "env.folder"])?;
-    let agent = load_offline(folder, which, registry, overrides)?;
+    let (acting, flags) = match format {
+        Format::Onnx | Format::Wasm => Config::split_algorithm_flags(overrides),
+        Format::Safetensors => (Vec::new(), overrides.to_vec()),
+    };
+    Config::check_flags(&flags, "export", &["limits", "folders", "env.python", "env.command", "env.folder"])?;
+    let mut config = offline_config(folder, &flags)?;
+    config.set_acting(&acting, "export", registry)?;
+    let alone = if format == Format::Onnx { config.set_network_alone(registry)? } else { Vec::new() };
+    let agent = Agent::load(&config, registry, folder, which).map_err(|error| config.locate(error))?;
     if let Some(changes) = wrapper_changes(&agent.job).filter(|_| !bare) {
         return Err(Error::new(format!("an export cannot hold wrappers, and {changes}"))
             .help("add `--bare` to export the policy alone; your program must then do that work itself"));
     }
-    let (policy, env) = (Policy::of(&agent, choose(&agent.job, group)?), &agent.job.env);
+    let (trainee, env) = (choose(&agent.job, group)?, &agent.job.env);
+    let policy = Policy::of(&agent, trainee);
+    // An export asks for a tensor environment's state only if its actions depend on that.
+    let stateless =
+        (policy.raw.shows_state() && !Needs::of(&agent, trainee).env_state).then(|| policy.raw.without_state());
+    let policy = Policy { raw: stateless.as_ref().unwrap_or(policy.raw), ..policy };
     let has_env_spaces = env.spec.raw().has_spaces_of(&env.bare);
     if spaces == Some(Spaces::Env) && !has_env_spaces {
         let error = Error::new("the wrappers change the environment's spaces, so the policy cannot have those");
@@ -77,16 +89,30 @@ pub fn export(folder: &Path, which: Which, registry: &Registry, options: ExportO
         Format::Wasm => wasm::encode(&policy, registry.builtins.player),
         Format::Safetensors => Ok(agent.checkpoint.export(policy.recording, policy.metadata())),
     };
-    Ok(Exported { bytes: bytes.map_err(|error| error.during("cannot export"))?, step: policy.step })
+    let bytes = bytes.map_err(|error| error.during("cannot export"))?;
+    if !alone.is_empty() {
+        tracing::warn!(
+            "the ONNX model has the network alone, as with `{}`, so it may play worse than the run does. `--format wasm` \
+             exports the whole agent, and `--set` gives this model another value",
+            printable(&alone.join(" "))
+        );
+    }
+    Ok(Exported { bytes, step: policy.step })
 }
 
 /// Loads a checkpoint's policies, with the spaces that the run has stored in place of an outside program.
 pub(crate) fn load_offline(folder: &Path, which: Which, registry: &Registry, overrides: &[String]) -> Result<Agent> {
+    let config = offline_config(folder, overrides)?;
+    Agent::load(&config, registry, folder, which).map_err(|error| config.locate(error))
+}
+
+/// A run's config without its evaluation, and with the spaces that it has stored in place of an outside program.
+fn offline_config(folder: &Path, overrides: &[String]) -> Result<Config> {
     let mut config = Config::of_run(folder)?;
     config.set(overrides)?;
     config.remove("eval")?;
     config.offline = true;
-    Agent::load(&config, registry, folder, which).map_err(|error| config.locate(error))
+    Ok(config)
 }
 
 /// Says which wrappers change what, if a job's policy would see or do other things without them.

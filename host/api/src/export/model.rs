@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use sandlot_contract::Result;
+use sandlot_contract::{Result, STATE_PART};
 use sandlot_sandbox::Recording;
 use sandlot_tensor::portable::{Action, Function, Portable};
 
@@ -25,6 +25,8 @@ pub struct Needs {
     pub state: bool,
     /// Whether they depend on the reward for the step before. Many programs read that only for the sake of learning.
     pub last_reward: bool,
+    /// Whether they depend on the state of a tensor environment.
+    pub env_state: bool,
 }
 
 impl Needs {
@@ -34,12 +36,16 @@ impl Needs {
             // Without a portable form, whatever the program reads may matter.
             let Recording { graph, acting, columns, .. } = policy.recording;
             let last_reward = graph.reads(*acting).into_iter().flatten().any(|column| column == columns.last_reward);
-            return Self { state: true, last_reward };
+            return Self { state: true, last_reward, env_state: true };
         };
-        let mut steps = greedy.program.steps.iter().chain(&drawn.program.steps);
+        let reads = |column: &str| {
+            let mut steps = greedy.program.steps.iter().chain(&drawn.program.steps);
+            steps.any(|step| matches!(&step.action, Action::Input(name) if name == column))
+        };
         Self {
             state: greedy.state.or(drawn.state).is_some(),
-            last_reward: steps.any(|step| matches!(&step.action, Action::Input(name) if name == "last_reward")),
+            last_reward: reads("last_reward"),
+            env_state: reads(&format!("obs.{STATE_PART}")),
         }
     }
 }

@@ -1,9 +1,9 @@
 //! The policy that is exported, and what the exported file says about it.
 
 use sandlot_contract::Spec;
-use sandlot_sandbox::Recording;
+use sandlot_sandbox::{Choice, Recording};
 use sandlot_train::Job;
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 use crate::agent::Agent;
 use crate::init::settings_to_export;
@@ -52,5 +52,13 @@ impl<'a> Policy<'a> {
             ("step", self.step.into()),
         ];
         entries.into_iter().map(|(key, value)| (key.into(), value.to_string())).collect()
+    }
+
+    /// The values of the algorithm's `acting` options, if it has any.
+    pub fn acting_options(&self) -> Option<Value> {
+        let Choice { plugin, options, .. } = &self.job.algorithm;
+        let acting = plugin.description.options.iter().filter(|option| option.acting);
+        let values = Map::from_iter(acting.map(|option| (option.name.clone(), json!(options.get(&option.name)))));
+        (!values.is_empty()).then_some(values.into())
     }
 }

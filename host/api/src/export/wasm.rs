@@ -41,6 +41,9 @@ pub fn encode(policy: &Policy, player: &[u8]) -> Result<Vec<u8>> {
     let summary = format!("Trained for {} steps", policy.step);
     let mut agent = policy.spaces();
     agent["description"] = json!({ "format": 1, "name": policy.name(), "version": "1.0.0", "summary": summary, "kind": "scripted-policy" });
+    if policy.raw.shows_state() {
+        agent["description"]["abilities"] = json!(["model"]);
+    }
     agent["state_bytes"] =
         json!(4 * models.iter().filter_map(|model| Some(model.program.steps[model.state?].width)).max().unwrap_or(0));
     agent["modes"] = [(&greedy, &greedy.program.steps), (&exploring, &steps)]

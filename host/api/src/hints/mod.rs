@@ -185,7 +185,8 @@ impl Diagnosis<'_> {
     /// Notes that few episodes have ended. Until each environment has ended one, only short ones have been counted.
     fn few_episodes(&self) -> Option<String> {
         let (episodes, envs) = (self.summary.progress.episodes, self.job.settings.run.envs as u64);
-        (episodes < MIN_EPISODES.max(envs) && self.summary.ending == Ending::Steps).then(|| {
+        let plays = !self.job.algorithm.plugin.description.can("offline");
+        (plays && episodes < MIN_EPISODES.max(envs) && self.summary.ending == Ending::Steps).then(|| {
             format!(
                 "Only {episodes} training episodes have ended, which is too few to trust their mean return; raise \
                  `run.steps`, lower `run.envs`, or give the environment a time limit."

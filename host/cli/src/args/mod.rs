@@ -38,6 +38,11 @@ Examples:
   sandlot eval runs/cartpole-ppo@best --episodes 20 --record pole.gif
   sandlot eval --env cartpole --policy pole.wasm";
 
+const RECORD_EXAMPLES: &str = "\
+Examples:
+  sandlot record runs/walker-ppo --steps 100k --out walker.npz
+  sandlot record --env pendulum --policy random --steps 100k --out random.npz";
+
 /// Sandlot's version, and that of each format that it reads and writes.
 fn version() -> &'static str {
     let (wit, servers) = (sandlot_sandbox::WIT_VERSION, sandlot_envs::servers::PROTOCOL);
@@ -94,6 +99,9 @@ pub enum Command {
     /// Play episodes with a trained agent or a scripted policy
     #[command(after_help = EVAL_EXAMPLES)]
     Eval(Eval),
+    /// Write the steps of a trained agent or a scripted policy as a data set
+    #[command(after_help = RECORD_EXAMPLES)]
+    Record(Record),
     /// Write a trained agent as ONNX, as a WebAssembly component, or as safetensors
     Export(Export),
     /// Make one HTML page of some runs, or of a sweep
@@ -376,6 +384,35 @@ pub struct Eval {
     /// Stop at the first value in the graph that is not finite, and name it; this is slow
     #[arg(long)]
     pub debug_numerics: bool,
+    #[command(flatten)]
+    pub trust: Trust,
+}
+
+#[derive(clap::Args)]
+pub struct Record {
+    /// The run: DIR for its last checkpoint, DIR@best or DIR@STEP
+    #[arg(value_name = "DIR", required_unless_present = "policy")]
+    pub run: Option<String>,
+    /// The environment, in place of the run's
+    #[arg(long)]
+    pub env: Option<String>,
+    /// A scripted policy to play in place of a run's agent: a built-in's name, a source folder or a .wasm file
+    #[arg(long)]
+    pub policy: Option<String>,
+    /// The steps to record
+    #[arg(long, default_value = "100k")]
+    pub steps: String,
+    /// The file to write
+    #[arg(long, value_name = "FILE.npz")]
+    pub out: PathBuf,
+    /// Chooses the episodes [default: the run's]
+    #[arg(long)]
+    pub seed: Option<String>,
+    /// Draw actions as in training, rather than take the best
+    #[arg(long)]
+    pub explore: bool,
+    #[command(flatten)]
+    pub overrides: Overrides,
     #[command(flatten)]
     pub trust: Trust,
 }

@@ -5,30 +5,78 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::Instant;
 
+use sandlot_api::agent::PlayableAgent;
 use sandlot_api::config::{Config, Resolver};
 use sandlot_api::device;
 use sandlot_api::registry::Registry;
 use sandlot_contract::{Error, Moment, Result};
 use sandlot_tensor::random::Key;
 use sandlot_train::{
-    Checkpoints, Evaluator, Job, Lineup, RunFolder, Setup, Summary, Trainer, Training, Weights, Which,
+    Archive, Checkpoints, DataSet, Evaluator, Job, Lineup, RunFolder, Setup, Summary, Trainer, Training, Weights, Which,
 };
 use tempfile::TempDir;
 
 use super::report::Report;
 
 /// The tables and keys that `--set` may change in a check that trains.
-pub(super) const SETTABLE: [&str; 10] =
-    ["env", "policy", "algorithm", "networks", "agents", "wrappers", "preprocess", "limits", "folders", "run.envs"];
+pub(super) const SETTABLE: [&str; 11] = [
+    "data.path",
+    "env",
+    "policy",
+    "algorithm",
+    "networks",
+    "agents",
+    "wrappers",
+    "preprocess",
+    "limits",
+    "folders",
+    "run.envs",
+];
 /// The shortest and the longest trial run. Its length doubles until some parameter has changed.
 const STEPS: [u64; 2] = [2048, 1 << 17];
+/// The environments to try, each with its settings, for a plugin that cannot take the usual one: one whose rules are
+/// tensor math, a team's game, a set of candidates, and a small image.
+const OTHERS: [(&str, &str); 4] = [
+    ("tensor-cartpole", ""),
+    ("two-step", ""),
+    ("shortlist", "algorithm.normalize_obs = false"),
+    ("bricks", "env.view = 'grid'"),
+];
+
+/// The `usual` config if its plugins record a graph, or else the first for another environment in which they do.
+pub(super) fn suiting(usual: Config, config_for: impl Fn(&str) -> Result<Config>, registry: &Registry) -> Config {
+    let suits = |config: &Config| config.job(registry).and_then(|job| job.record(0)).is_ok();
+    let other = |(env, settings)| config_for(env).and_then(|mut config| config.assume(settings).map(|()| config)).ok();
+    if suits(&usual) { usual } else { OTHERS.into_iter().filter_map(other).find(suits).unwrap_or(usual) }
+}
+
+/// Checks an algorithm on the data set that the config names, or else on random steps of its environment.
+pub(super) fn check_offline(
+    config_for: impl Fn() -> Result<Config>,
+    registry: &Registry,
+    report: &mut Report,
+) -> Result<()> {
+    let (mut config, scratch) = (config_for()?, scratch_folder()?);
+    if !config.has("data") {
+        let (mut random, path) = (config_for()?, scratch.path().join("random.npz"));
+        random.remove("policy")?;
+        PlayableAgent::scripted(&random, registry, true)?.record(1000, &path)?;
+        config.flag("data.path", path.to_str())?;
+    }
+    check(config, registry, report)
+}
 
 /// Trains up to a step in the run folder at `path`, from its checkpoint if it has one.
 pub(super) fn train(job: &Job, steps: u64, path: &Path) -> Result<(Trainer, Summary)> {
     let mut job = job.clone();
     job.settings.run.steps = steps;
-    let hardware = device::open(&job.settings.run, 0)?;
-    let (mut trainer, resumed) = (Trainer::new(job, &hardware)?, path.exists());
+    let (hardware, _) = device::open_for(&job, 0, None)?;
+    let (mut trainer, resumed) = (Trainer::new(job.clone(), &hardware)?, path.exists());
+    let is_needed = !resumed || job.algorithm.plugin.description.can("offline");
+    if let Some(file) = job.settings.data.as_ref().and_then(|data| data.path.as_ref()).filter(|_| is_needed) {
+        let mut archive = Archive::open(Path::new(file), file)?;
+        trainer.learn_from(DataSet::read(&mut archive, &job.env.spec, job.sandbox.limits.replay_mb)?)?;
+    }
     let folder = if resumed { RunFolder::open(path) } else { RunFolder::create(path) }?;
     if resumed {
         trainer.restore(&Checkpoints::of(path).load(Which::Last)?).map(drop)

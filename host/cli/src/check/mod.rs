@@ -44,13 +44,16 @@ pub fn run(args: &Check, registry: &Registry) -> Result<Report> {
     let fallback = if about.kind == Kind::Algorithm && !about.can("discrete") { "pendulum" } else { "cartpole" };
     let env = args.env.as_deref().unwrap_or(fallback);
     let config = config_for(env)?;
+    let is_chosen = args.env.is_some() || flags.has("env");
     match about.kind {
         Kind::Environment => environment::check(Resolver::new(&config, registry)?, &mut report),
         Kind::ScriptedPolicy => learning::check_scripted(Resolver::new(&config, registry)?, &mut report),
-        Kind::NetworkPolicy | Kind::Algorithm => learning::check(config, registry, &mut report),
-        Kind::Wrapper if args.env.is_some() || flags.has("env") => {
-            wrapper::check(&[(env, config)], registry, &mut report)
+        Kind::Algorithm if about.can("offline") => learning::check_offline(|| config_for(env), registry, &mut report),
+        Kind::NetworkPolicy | Kind::Algorithm if is_chosen => learning::check(config, registry, &mut report),
+        Kind::NetworkPolicy | Kind::Algorithm => {
+            learning::check(learning::suiting(config, config_for, registry), registry, &mut report)
         }
+        Kind::Wrapper if is_chosen => wrapper::check(&[(env, config)], registry, &mut report),
         Kind::Wrapper => {
             let configs = wrapper::ENVIRONMENTS.into_iter().map(|env| Ok((env, config_for(env)?)));
             wrapper::check(&configs.collect::<Result<Vec<_>>>()?, registry, &mut report)

@@ -63,6 +63,7 @@ fn carry_out(args: &Drive, registry: &Registry) -> Outcome {
         Driven::Key { name } => return print(json!({ "key": key_for(name) })),
     };
     signals.listen(false)?;
+    session.is_steered = args.rows;
     match (step_to_end(&mut session, &caller, &signals, args.rows), vacancy) {
         (Err(Exit::Failed(error)), Some(vacancy)) => Err(Exit::Failed(take_back(session, vacancy, error))),
         (outcome, _) => outcome,

@@ -6,7 +6,7 @@ use sandlot_api::agent::{Agent, PlayableAgent, checkpoint_of};
 use sandlot_api::scores::{episode_rows, of_tasks, task_rows};
 use sandlot_api::wording::score;
 use sandlot_api::{Config, Registry, csv, files};
-use sandlot_contract::Error;
+use sandlot_contract::{Error, Result};
 use sandlot_train::Evaluation;
 use serde_json::{Value, json};
 
@@ -32,39 +32,64 @@ pub const KEYS: [&str; 9] = [
     "eval.opponent",
 ];
 
+/// The agent that a command line asks to see play.
+pub struct Request<'a> {
+    pub run: Option<&'a str>,
+    pub env: Option<&'a str>,
+    pub policy: Option<&'a str>,
+    /// The arguments of `--set`.
+    pub set: &'a [String],
+    /// The other flags, each with the key that it stands for.
+    pub flags: &'a [(&'a str, &'a Option<String>)],
+    pub explore: bool,
+}
+
+impl Request<'_> {
+    /// Opens the agent in its environment for evaluation, for a command that takes some `keys` and has its own `defaults`.
+    pub fn open(&self, (command, keys, defaults): (&str, &[&str], &str), registry: &Registry) -> Result<PlayableAgent> {
+        let run = self.run.map(checkpoint_of).transpose()?;
+        let mut used = [keys, &["eval.env", "eval.wrappers"]].concat();
+        used.extend(if self.policy.is_some() { &["policy", "preprocess"][..] } else { &[] });
+        let (acting, flags) = match run.is_some() && self.policy.is_none() {
+            true => Config::split_algorithm_flags(self.set),
+            false => (Vec::new(), self.set.to_vec()),
+        };
+        Config::check_flags(&flags, command, &used)?;
+        let mut config = run.as_ref().map_or(Ok(Config::default()), |(folder, _)| Config::of_run(folder))?;
+        // These change the run's own `eval.wrappers`, which is about to become `wrappers`.
+        let is_early = |flag: &&String| flag.trim_start().to_ascii_lowercase().starts_with("eval.wrappers");
+        let (early, late): (Vec<_>, Vec<_>) = flags.iter().partition(is_early);
+        config.set(&early)?;
+        config.adopt_eval_env()?;
+        config.assume(defaults)?;
+        if self.policy.is_some() {
+            config.remove("policy")?;
+        }
+        config.flag("env.plugin", self.env)?;
+        config.flag("policy.plugin", self.policy)?;
+        config.set(&late)?;
+        self.flags.iter().try_for_each(|(key, value)| config.flag(key, value.as_deref()))?;
+        config.set_acting(&acting, command, registry)?;
+        let player = match run.filter(|_| self.policy.is_none()) {
+            Some((folder, which)) => {
+                Agent::load(&config, registry, &folder, which).and_then(|agent| agent.into_playable(self.explore))
+            }
+            None => PlayableAgent::scripted(&config, registry, self.explore),
+        };
+        player.map_err(|error| config.locate(error))
+    }
+}
+
 pub fn run(args: &Eval, registry: &Registry, json: bool) -> Outcome {
     if let Some(path) =
         args.record.as_ref().filter(|path| path.extension().is_none_or(|own| !own.eq_ignore_ascii_case("gif")))
     {
         return Err(Error::new(format!("`--record` makes a GIF, so {} must end in .gif", path.display())).into());
     }
-    let run = args.run.as_deref().map(checkpoint_of).transpose()?;
-    let mut used = [&KEYS[..], &["eval.env", "eval.wrappers"]].concat();
-    used.extend(if args.policy.is_some() { &["policy", "preprocess"][..] } else { &[] });
-    Config::check_flags(&args.overrides.set, "eval", &used)?;
-    let mut config = run.as_ref().map_or(Ok(Config::default()), |(folder, _)| Config::of_run(folder))?;
-    // These change the run's own `eval.wrappers`, which is about to become `wrappers`.
-    let is_early = |flag: &&String| flag.trim_start().to_ascii_lowercase().starts_with("eval.wrappers");
-    let (early, late): (Vec<_>, Vec<_>) = args.overrides.set.iter().partition(is_early);
-    config.set(&early)?;
-    config.adopt_eval_env()?;
-    config.assume(DEFAULTS)?;
-    if args.policy.is_some() {
-        config.remove("policy")?;
-    }
-    config.flag("env.plugin", args.env.as_deref())?;
-    config.flag("policy.plugin", args.policy.as_deref())?;
-    config.set(&late)?;
-    config.flag("eval.episodes", args.episodes.as_deref())?;
-    config.flag("eval.opponent", args.opponent.as_deref())?;
-    config.flag("run.seed", args.seed.as_deref())?;
-    let player = match run.filter(|_| args.policy.is_none()) {
-        Some((folder, which)) => {
-            Agent::load(&config, registry, &folder, which).and_then(|agent| agent.into_playable(args.explore))
-        }
-        None => PlayableAgent::scripted(&config, registry, args.explore),
-    };
-    let mut player = player.map_err(|error| config.locate(error))?;
+    let (run, env, policy) = (args.run.as_deref(), args.env.as_deref(), args.policy.as_deref());
+    let flags = [("eval.episodes", &args.episodes), ("eval.opponent", &args.opponent), ("run.seed", &args.seed)];
+    let request = Request { run, env, policy, set: &args.overrides.set, flags: &flags, explore: args.explore };
+    let mut player = request.open(("eval", &KEYS, DEFAULTS), registry)?;
     if let Some(path) = &args.record {
         player.film(MAX_FRAMES).and_then(|film| files::replace(path, &film)).map_err(Exit::Failed)?;
         tracing::info!("recorded the first episode in {}", path.display());

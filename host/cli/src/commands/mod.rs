@@ -10,6 +10,7 @@ mod list;
 mod node;
 mod plugin;
 mod predict;
+mod record;
 mod replay;
 mod score;
 mod search;
@@ -34,6 +35,7 @@ pub fn run(Args { command, json, .. }: Args, builtins: &Builtins) -> Outcome {
         Command::Train(args) => (None, args.debug_numerics),
         Command::Resume(args) => (Some(&args.trust), args.debug_numerics),
         Command::Eval(args) => (Some(&args.trust), args.debug_numerics),
+        Command::Record(args) => (Some(&args.trust), false),
         Command::Export(args) => (Some(&args.trust), false),
         Command::Predict(args) => (Some(&args.trust), false),
         Command::Report(args) => (Some(&args.trust), false),
@@ -58,6 +60,7 @@ pub fn run(Args { command, json, .. }: Args, builtins: &Builtins) -> Outcome {
         Command::Train(args) => train::train(&args, registry, json),
         Command::Resume(args) => train::resume(&args, registry, json),
         Command::Eval(args) => eval::run(&args, registry, json),
+        Command::Record(args) => record::run(&args, registry, json),
         Command::List => list::run(registry, json),
         Command::Show(args) => show::run(&args, registry, json),
         Command::Plugin(command) => plugin::run(&command, registry, json),

@@ -61,6 +61,9 @@ pub fn run(args: &Node, registry: &mut Registry, json: bool) -> Outcome {
             .collect();
         let (device, linger) = if role == Role::Learner {
             (settings.run.device, LINGER)
+        } else if settings.run.actor_device.eq_ignore_ascii_case("auto") {
+            // There is no learner on an actor's node, whose device it could share.
+            ("cpu".into(), Duration::ZERO)
         } else {
             (settings.run.actor_device, Duration::ZERO)
         };

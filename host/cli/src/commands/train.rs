@@ -14,8 +14,9 @@ use crate::signals::Signals;
 use crate::summary::{describe, report, suggest_next};
 
 /// What `resume` may change. The networks and their preprocessing must stay as every checkpoint of the run has them.
-const CHANGEABLE: [&str; 13] = [
+const CHANGEABLE: [&str; 14] = [
     "run",
+    "data",
     "env",
     "wrappers",
     "algorithm",

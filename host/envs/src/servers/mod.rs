@@ -17,6 +17,7 @@ use sandlot_sandbox::{Choice, Lent, Picture, Sandbox, Start};
 use sandlot_tensor::random::Key;
 use serde_json::{Value, json};
 
+pub use self::bridge::Bridge;
 pub use self::builtins::{FIRST_NAMES, LATER_OPTIONS, NAMES, plugin};
 use self::channel::Channel;
 pub use self::channel::{END, PROTOCOL};

@@ -72,18 +72,20 @@ impl Draft {
     }
 
     /// Declares a column, and has the program write it.
-    fn output(&mut self, name: &str, dtype: Dtype, x: Tensor) -> Result<Column> {
+    pub(super) fn output(&mut self, name: &str, dtype: Dtype, x: Tensor) -> Result<Column> {
         let (name, dims) = (format!("env#{name}"), self.graph.shape(x)?.dims);
         self.graph.declare(&name, programs_type(dtype), &dims)?;
         Ok(self.graph.write(self.program, &name, x)?)
     }
 
-    fn seed(&mut self) -> Result<([Column; 2], [Tensor; 2])> {
-        let (first, second) = (self.input("seed.0", Dtype::F32, &[])?, self.input("seed.1", Dtype::F32, &[])?);
+    /// Declares the two columns of a seed, and has the program read them.
+    pub(super) fn seed(&mut self, name: &str) -> Result<([Column; 2], [Tensor; 2])> {
+        let mut operand = |index: usize| self.input(&format!("{name}.{index}"), Dtype::F32, &[]);
+        let (first, second) = (operand(0)?, operand(1)?);
         Ok(([first.0, second.0], [first.1, second.1]))
     }
 
-    fn site(&mut self, seed: [Tensor; 2]) -> Site<'_> {
+    pub(super) fn site(&mut self, seed: [Tensor; 2]) -> Site<'_> {
         Site { graph: &mut self.graph, live: &mut self.live, lead: Lead::Batch, seed: Some(seed) }
     }
 
@@ -112,9 +114,14 @@ impl Draft {
 
     /// Records the beginning of an episode in every row.
     pub(super) fn record_reset(&mut self, rules: &mut TensorEnvironment, spec: &Arc<Spec>) -> Result<ResetColumns> {
-        let ((seed, key), (task, number)) = (self.seed()?, self.input("task", Dtype::I32, &[])?);
+        let ((seed, key), (task, number)) = (self.seed("seed")?, self.input("task", Dtype::I32, &[])?);
         let state = rules.reset(&mut self.site(key), number)?;
-        Ok(ResetColumns { seed, task, state: self.write_state(&state)?, shown: self.show(rules, spec, key, &state)? })
+        Ok(ResetColumns {
+            seed,
+            task,
+            state: self.write_state(&state)?,
+            shown: self.show(rules, spec, "", key, &state)?,
+        })
     }
 
     /// Records a step with these parts of each agent's action.
@@ -124,7 +131,7 @@ impl Draft {
         spec: &Arc<Spec>,
         actions: &[Vec<Tensor>],
     ) -> Result<StepColumns> {
-        let (seed, key) = self.seed()?;
+        let (seed, key) = self.seed("seed")?;
         let read =
             |(index, Field { dims, .. }): (usize, Field)| self.input(&format!("state.{index}"), Dtype::F32, &dims);
         let (state, before): (Vec<_>, Vec<_>) =
@@ -136,7 +143,7 @@ impl Draft {
         Ok(StepColumns {
             metrics: spec.metrics.iter().zip(metrics).map(metric).collect::<Result<_>>()?,
             next_state: self.write_state(&transition.state)?,
-            shown: self.show(rules, spec, key, &transition.state)?,
+            shown: self.show(rules, spec, "", key, &transition.state)?,
             seed,
             state,
             rewards,
@@ -168,11 +175,13 @@ impl Draft {
         Ok((rewards, endings))
     }
 
-    /// Writes what every agent sees in a state. `spec` may have the state itself as its observations' last part.
-    fn show(
+    /// Writes what every agent sees in a state, to columns whose names start with `stage`. `spec` may have the state
+    /// itself as its observations' last part.
+    pub(super) fn show(
         &mut self,
         rules: &mut TensorEnvironment,
         spec: &Arc<Spec>,
+        stage: &str,
         key: [Tensor; 2],
         state: &[Tensor],
     ) -> Result<Vec<ShownColumn>> {
@@ -191,12 +200,12 @@ impl Draft {
             for (position, (kinds, part, dtype)) in parts.chain(masks).enumerate() {
                 let [name, final_name] = kinds.map(|kind| format!("{prefix}{kind}.{part}"));
                 let rows = self.join(views.iter().map(|view| view[position]))?;
-                let column = self.output(&name, dtype, rows)?;
+                let column = self.output(&format!("{stage}{name}"), dtype, rows)?;
                 shown.push(ShownColumn { group: index, name, final_name: Some(final_name), dtype, column });
             }
             if spec.is_game() {
                 let (name, own) = (format!("{prefix}turn"), self.graph.slice(turns, 0, first, agents)?);
-                let column = self.output(&name, Dtype::U8, own)?;
+                let column = self.output(&format!("{stage}{name}"), Dtype::U8, own)?;
                 shown.push(ShownColumn { group: index, name, final_name: None, dtype: Dtype::U8, column });
             }
             first += agents;

@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use sandlot_contract::{Error, Moment, Result, Results, Schedule, Spec};
 use sandlot_sandbox::{Choice, Picture, Sandbox, Start, TensorEnvironment};
-use sandlot_tensor::{Column, Dtype, GraphLimits, Table, Tensor};
+use sandlot_tensor::{Column, Dtype, GraphLimits, Table, TableMut, Tensor};
 
+use super::endless::EndlessColumns;
 use super::programs::{Draft, ShownColumn, TERMINATED, TRUNCATED};
 use super::stepper::{Stepper, UNKEYED, deliver_into};
 
@@ -181,10 +182,7 @@ impl TensorSlots {
     }
 
     pub fn save(&self) -> Vec<Vec<u8>> {
-        let (table, columns) = (self.stepper.table(), Vec::from_iter(self.stepper.saved()));
-        (0..table.batch())
-            .map(|slot| Vec::from_iter(columns.iter().map(|&own| table.row(own, slot))).concat())
-            .collect()
+        pack_rows(self.stepper.table(), &Vec::from_iter(self.stepper.saved()))
     }
 
     pub fn load(&mut self, states: &[Vec<u8>]) -> Result<()> {
@@ -193,13 +191,8 @@ impl TensorSlots {
         if states.len() != self.upcoming.len() || states.iter().any(|state| state.len() != size) {
             return Err(self.blame("the saved states do not have the size of its own"));
         }
-        let mut start = 0;
-        for column in self.stepper.saved() {
-            let size = row_bytes(self.stepper.table(), column);
-            let rows = self.stepper.engine().table_mut().values::<u8>(column).chunks_exact_mut(size);
-            rows.zip(states).for_each(|(row, state)| row.copy_from_slice(&state[start..start + size]));
-            start += size;
-        }
+        let columns = Vec::from_iter(self.stepper.saved());
+        unpack_rows(self.stepper.engine().table_mut(), &columns, states);
         Ok(())
     }
 
@@ -218,6 +211,11 @@ impl TensorSlots {
         Stepper::new(&mut self.rules, &self.spec, self.limits, (program, &[action]), self.upcoming.len())
     }
 
+    /// Records the step of these slots, and the reset that follows an episode's end, into another program.
+    pub fn record_endless(&mut self, program: &mut Draft, action: Vec<Tensor>) -> Result<EndlessColumns> {
+        EndlessColumns::record(program, &mut self.rules, &self.spec, action)
+    }
+
     /// Gives the episodes and the live options' values to a stepper from [`TensorSlots::fuse`].
     pub fn lend(&self, fused: &mut Stepper) -> Result<()> {
         fused.copy_episodes(&self.stepper);
@@ -227,6 +225,22 @@ impl TensorSlots {
     /// Goes on from where a stepper has brought the episodes that it was lent.
     pub fn take_back(&mut self, fused: &Stepper) {
         self.stepper.copy_episodes(fused);
+    }
+}
+
+/// For each row of a table, its bytes in these columns, one column after another.
+pub(super) fn pack_rows(table: &Table, columns: &[Column]) -> Vec<Vec<u8>> {
+    (0..table.batch()).map(|row| Vec::from_iter(columns.iter().map(|&own| table.row(own, row))).concat()).collect()
+}
+
+/// Fills these columns of a table with what [`pack_rows`] gave for them.
+pub(super) fn unpack_rows(mut table: TableMut, columns: &[Column], states: &[Vec<u8>]) {
+    let mut start = 0;
+    for &column in columns {
+        let values = table.reborrow().values::<u8>(column);
+        let size = values.len() / states.len();
+        values.chunks_exact_mut(size).zip(states).for_each(|(row, state)| row.copy_from_slice(&state[start..][..size]));
+        start += size;
     }
 }
 

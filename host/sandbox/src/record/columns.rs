@@ -35,6 +35,8 @@ pub struct Columns {
     pub origin: Option<[Column; 2]>,
     /// Each `state.NAME`, and the `carry.NAME` that it becomes.
     pub states: Vec<(Column, Column)>,
+    /// Each `team.NAME` that is read, and the column `NAME`, whose rows for all a team's agents it has side by side.
+    pub team: Vec<(Column, Column)>,
 }
 
 impl Columns {
@@ -78,6 +80,7 @@ impl Columns {
                 .then(|| graph.declare("valid", Dtype::U8, &[]))
                 .transpose()?,
             states: Vec::new(),
+            team: Vec::new(),
         })
     }
 

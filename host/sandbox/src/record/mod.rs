@@ -80,6 +80,8 @@ pub(crate) struct Recorder {
     remarks: Remarks,
     /// The environment whose rules the algorithm may record, if it has the ability `model`.
     pub model: Option<TensorEnvironment>,
+    /// The number of agents that lie side by side in a team's columns, if the algorithm has the ability `team`.
+    pub team_size: Option<usize>,
     /// The first error of a policy or of the model, which is reported instead of the algorithm's if the setup fails.
     pub policy_error: Option<Error>,
 }
@@ -110,6 +112,7 @@ impl Recorder {
             }],
             remarks: Remarks::default(),
             model: None,
+            team_size: None,
             policy_error: None,
         })
     }

@@ -18,6 +18,31 @@ impl Host {
     }
 }
 
+impl Recorder {
+    /// In a learner's program of an algorithm that sees teams: declares a column `team.NAME` when it is first read, and
+    /// refuses a column that has a row for each agent.
+    fn prepare_for_team(&mut self, program: Program, name: &str) -> Answer<()> {
+        let (Some(size), Self { graph, columns, acting, .. }) = (self.team_size, self) else { return Ok(()) };
+        match (graph.find_column(name), name.strip_prefix("team.").and_then(|own| graph.find_column(own))) {
+            (None, Some(own)) if program != *acting && own != columns.chance => {
+                let (dtype, dims) =
+                    (graph.column_spec(own).dtype, [&[size], &graph.column_spec(own).dims[..]].concat());
+                columns.team.push((graph.declare(name, dtype, &dims).map_err(refusal)?, own));
+            }
+            (Some(column), None) if program != *acting && column != columns.chance => {
+                let is_written = |other| graph.writes(other).is_ok_and(|mut writes| writes.any(|own| own == column));
+                let is_learners = graph.programs().filter(|other| other != acting).any(is_written);
+                ensure!(is_learners, "`read`: with the ability `team`, a learner reads `{name}` as `team.{name}`");
+            }
+            (Some(_), Some(_)) => {
+                ensure!(program != *acting, "`read`: the acting program cannot read a team's column, such as `{name}`");
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+}
+
 impl programs::Host for Host {
     fn over_batch(&mut self, name: String) -> Answer<u32> {
         self.program(&name, View::Whole)
@@ -33,6 +58,7 @@ impl programs::Host for Host {
 
     fn read(&mut self, program: u32, column: String) -> Answer<u32> {
         let recorder = self.recorder()?;
+        recorder.prepare_for_team(Program(program), &column)?;
         let x = recorder.graph.read(Program(program), &column).map_err(refusal)?;
         recorder.current = Program(program);
         Ok(x.0)

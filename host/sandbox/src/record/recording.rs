@@ -48,6 +48,25 @@ pub struct Recording {
 }
 
 impl Recording {
+    /// Whether the learner reads the agents of a team side by side, with one row for each environment.
+    pub fn sees_teams(&self) -> bool {
+        !self.columns.team.is_empty()
+    }
+
+    /// Why the learner cannot use a game in which an agent waits while others act, if it cannot.
+    pub fn needs_simultaneous_moves(&self) -> Option<&'static str> {
+        let learners = self.graph.programs().filter(|&program| program != self.acting);
+        let mut read = learners.filter_map(|program| self.graph.reads(program).ok()).flatten();
+        // In a replay, the padding between an agent's turns would cut its sequences.
+        let replays_states = matches!(self.data, Data::Replay(_))
+            && read.any(|column| self.columns.states.iter().any(|&(state, _)| state == column));
+        match (self.sees_teams(), replays_states) {
+            (true, _) => Some("it learns from a team's agents side by side"),
+            (_, true) => Some("it trains a recurrent policy from replay, which needs agents that act at the same time"),
+            _ => None,
+        }
+    }
+
     /// Whether any program reads the chance with which a replayed step was drawn.
     pub(crate) fn reads_chance(&self) -> bool {
         let mut read = self.graph.programs().filter_map(|program| self.graph.reads(program).ok()).flatten();

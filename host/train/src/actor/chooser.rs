@@ -34,9 +34,12 @@ pub(super) struct Chooser {
     pub acting_failed: bool,
     /// The environment number that keys the randomness of the first row.
     pub first_number: usize,
+    /// The reason that no agent of a game may wait while others act, if there is one.
+    pub needs_simultaneous_moves: Option<&'static str>,
+    /// The root of the actions' randomness.
+    pub noise: Key,
     engine: Engine,
     received: Received,
-    noise: Key,
     /// For each part of the action whose type is `u8`, the chosen values as bytes. The program writes them as `i32`.
     narrowed: Vec<Option<Vec<u8>>>,
 }
@@ -65,6 +68,7 @@ impl Chooser {
             now,
             outputs,
             acting_failed: false,
+            needs_simultaneous_moves: recording.needs_simultaneous_moves(),
             engine,
             received: Received::default(),
             noise,

@@ -38,18 +38,8 @@ impl Fused {
         if !environments.can_fuse() {
             return Ok(None);
         }
-        let Recording { graph, acting, columns, live, spec, .. } = &*chooser.recording;
-        let mut graph = Graph::clone(graph);
-        // The table must also have the inputs that only the learner reads.
-        for column in columns.before_step() {
-            graph.read(*acting, &graph.column_spec(column).name.clone())?;
-        }
-        let chosen = |(part, &column): (&Part, &Column)| {
-            let x = graph.written(*acting, column)?;
-            if part.space.dtype() == Dtype::F32 { Ok(x) } else { as_integer(&mut graph, x) }
-        };
-        let action = spec.action.iter().zip(&columns.action).map(chosen).collect::<sandlot_tensor::Result<_>>()?;
-        let stepper = environments.fuse(Draft { graph, program: *acting, live: live.clone() }, action)?;
+        let ((draft, action), columns) = (acting_draft(&chooser.recording)?, &chooser.recording.columns);
+        let stepper = environments.fuse(draft, action)?;
 
         let masks = columns.mask.iter().flatten().zip(columns.next_mask.iter().flatten());
         let targets = columns.observation.iter().zip(&columns.next).chain(masks);
@@ -199,6 +189,22 @@ impl Fused {
         starts.fill(0);
         self.ended.iter().for_each(|&row| starts[row] = 1);
     }
+}
+
+/// A copy of an acting program that an environment's step can be added to, and each part of the action that it chooses.
+pub(super) fn acting_draft(recording: &Recording) -> Result<(Draft, Vec<Tensor>)> {
+    let Recording { graph, acting, columns, live, spec, .. } = recording;
+    let mut graph = Graph::clone(graph);
+    // The table must also have the inputs that only the learner reads.
+    for column in columns.before_step() {
+        graph.read(*acting, &graph.column_spec(column).name.clone())?;
+    }
+    let chosen = |(part, &column): (&Part, &Column)| {
+        let x = graph.written(*acting, column)?;
+        if part.space.dtype() == Dtype::F32 { Ok(x) } else { as_integer(&mut graph, x) }
+    };
+    let action = spec.action.iter().zip(&columns.action).map(chosen).collect::<sandlot_tensor::Result<_>>()?;
+    Ok((Draft { graph, program: *acting, live: live.clone() }, action))
 }
 
 /// A value rounded towards zero, as it is when a program writes it to a column of integers.

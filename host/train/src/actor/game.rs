@@ -138,6 +138,11 @@ impl Game {
         Ok(())
     }
 
+    /// One part of the actions that a group's agents have last taken.
+    pub fn actions(&self, group: usize, part: usize) -> &[u8] {
+        &self.groups[group].actions[part]
+    }
+
     /// Marks each agent's last stored transition as truncated.
     pub fn cut(&self, choosers: &[Chooser], fragments: &mut [Table]) {
         for (Chooser { recording, rows, .. }, seats) in choosers.iter().zip(&self.seats) {
@@ -153,7 +158,15 @@ impl Game {
     fn choose(&mut self, choosers: &mut [Chooser], results: &Results, step: u64) -> Result<()> {
         for (chooser, seats) in choosers.iter_mut().zip(&self.seats) {
             for (index, seat) in seats.iter().enumerate() {
-                let Some(seat) = seat.filter(|seat| results.group(seat.group).has_turn(seat.row)) else { continue };
+                let Some(seat) = *seat else { continue };
+                if !results.group(seat.group).has_turn(seat.row) {
+                    let is_waiting = self.groups[seat.group].statuses[seat.row] != OUT;
+                    if let Some(reason) = chooser.needs_simultaneous_moves.filter(|_| is_waiting) {
+                        let problem = format!("{reason}, and here one waits while others act");
+                        return Err(Error::new(problem).during(&chooser.recording.title).key("algorithm.plugin"));
+                    }
+                    continue;
+                }
                 chooser.check(index..index + 1)?;
                 chooser.hold(index);
                 for (part, column) in self.groups[seat.group].actions.iter_mut().enumerate() {

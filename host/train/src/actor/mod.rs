@@ -1,8 +1,10 @@
 //! Steps some environments with the recorded acting programs, and with scripted policies.
 
 mod chooser;
+mod faults;
 mod fused;
 mod game;
+mod resident;
 mod seats;
 mod solo;
 mod wave;
@@ -19,6 +21,7 @@ use sandlot_tensor::{Device, Table, Team};
 use self::chooser::{Chooser, Rows};
 use self::fused::Fused;
 use self::game::Game;
+pub(crate) use self::resident::ResidentActor;
 pub(crate) use self::wave::Wave;
 use crate::checkpoint::Arrays;
 use crate::episodes::Tally;
@@ -94,13 +97,9 @@ pub(crate) struct Actor {
 }
 
 impl Actor {
-    /// An actor for some of `envs` environments. It needs weights, and a reset or a restore.
-    pub fn new(sandbox: &Sandbox, setup: &Setup, device: &Device, numbers: Range<usize>, envs: usize) -> Result<Self> {
-        Self::among(sandbox, setup, device, numbers, envs, 1)
-    }
-
-    /// Like [`Actor::new`], but it shares the environments among at least `members` instances or servers.
-    pub fn among(
+    /// An actor for some of `envs` environments, which it shares among at least `members` instances or servers. It needs
+    /// weights, and a reset or a restore.
+    pub fn new(
         sandbox: &Sandbox,
         setup: &Setup,
         device: &Device,
@@ -147,6 +146,11 @@ impl Actor {
     /// The parts of a trainee's state that acting depends on.
     pub fn reads(&self, trainee: usize) -> impl Iterator<Item = Range<usize>> {
         reads(&self.choosers, trainee)
+    }
+
+    /// One part of the actions of the last step, a row for each environment. The environment must be no game.
+    pub fn last_actions(&self, part: usize) -> &[u8] {
+        self.game.as_ref().map_or_else(|| self.choosers[0].action(part), |game| game.actions(0, part))
     }
 
     /// Whether an acting program has given a value that is not finite, or an invalid action.

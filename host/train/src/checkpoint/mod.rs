@@ -114,6 +114,51 @@ impl Checkpoint {
         Ok((Self { progress, weights, state, attachments, attached }, metadata))
     }
 
+    /// Copies the networks that both the checkpoint and a recording have into its state, and returns the names of the
+    /// others that an optimiser trains. A weight belongs to the network that its name starts with, up to the first dot.
+    /// A network may lack some of the checkpoint's weights, such as another algorithm's heads, but must find all its own.
+    pub(crate) fn load_shared_weights(&self, recording: &Recording, state: &mut [f32]) -> Result<Vec<String>> {
+        self.check_units(recording)?;
+        let network = |name: &str| name.split('.').next().unwrap_or(name).to_owned();
+        let (known, mut fresh, mut has_layers) = (Vec::from_iter(self.weights.names().map(network)), Vec::new(), false);
+        for VariableInfo { name, dims, range, role, .. } in
+            recording.graph.variables().iter().filter(|own| is_weight(own))
+        {
+            if !known.contains(&network(name)) {
+                fresh.extend(Some(network(name)).filter(|name| *role == Role::Parameter && !fresh.contains(name)));
+            } else if self.weights.shape(name) == Some(&dims[..])
+                && self.weights.copy_into(name, &mut state[range.clone()])
+            {
+                check_finite(name, &state[range.clone()])?;
+                has_layers |= *role == Role::Parameter && dims.len() > 1;
+            } else {
+                return Err(Error::new(format!("the checkpoint has no `{name}` of the shape {dims:?}")));
+            }
+        }
+        if has_layers { Ok(fresh) } else { Err(Error::new("the checkpoint has none of this algorithm's networks")) }
+    }
+
+    /// Refuses a policy that has stored the units of a box of its action, if a recording's spaces have other units and it
+    /// cannot take the stored ones over.
+    fn check_units(&self, Recording { spec, graph, .. }: &Recording) -> Result<()> {
+        for part in &spec.action {
+            let names = ["middle", "reach"].map(|end| format!("units.{}.{end}", part.name));
+            let (mut middle, mut reach) = (vec![0.0; part.width()], vec![0.0; part.width()]);
+            let is_stored =
+                self.weights.copy_into(&names[0], &mut middle) && self.weights.copy_into(&names[1], &mut reach);
+            let differs = |((middle, reach), (low, high)): ((f32, f32), (f64, f64))| {
+                ((high - low) as f32).is_finite() && [middle, reach] != [low + high, high - low].map(|x| x as f32 / 2.0)
+            };
+            let mut entries = middle.into_iter().zip(reach).zip(part.space.bounds());
+            if is_stored && graph.find_variable(&names[0]).is_none() && entries.any(differs) {
+                let message =
+                    format!("the policy has learned `{}` within other bounds than this environment's", part.name);
+                return Err(Error::new(message).help("train it from the start with this `--env`"));
+            }
+        }
+        Ok(())
+    }
+
     /// Copies the checkpoint's weights into each trainee's state. Fails unless the trainees have exactly the same
     /// weights, by name and shape.
     pub fn load_weights(&self, recordings: &[Arc<Recording>], states: &mut [Vec<f32>]) -> Result<()> {

@@ -4,9 +4,11 @@
 //! The samplers decide only what is drawn:
 //!
 //! - [`Replay`] draws windows of consecutive steps from anywhere in the record, uniformly or by priority.
+//!   `device_replay` lets it keep its steps on a GPU.
 //! - [`FragmentReplay`] draws whole fragments as they were collected, to mix into an asynchronous learner's batches.
 
 mod block;
+mod device_replay;
 mod fragment_replay;
 mod packed_files;
 mod priorities;

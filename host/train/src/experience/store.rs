@@ -215,8 +215,7 @@ impl Store {
 /// Refuses a replay of `steps` that would take `bytes` when full, if that is past the machine's memory or
 /// `limits.replay_mb`. The error names the algorithm by its `title`.
 pub(super) fn check_memory(job: &Job, title: &str, steps: usize, bytes: u64) -> Result<()> {
-    let (limit, whose) = (crate::memory::available() >> 20, "this machine has")
-        .min((job.sandbox.limits.replay_mb, "`limits.replay_mb` allows"));
+    let (limit, whose) = crate::memory::limit_mb(job.sandbox.limits.replay_mb);
     if bytes >> 20 > limit {
         let message = format!("a replay of {steps} steps needs {} MiB, and {whose} {limit}", bytes >> 20);
         return Err(Error::new(message).during(title).key("algorithm"));

@@ -23,7 +23,8 @@ use crate::weights::Weights;
 /// among threads.
 const FEW_ROWS: usize = 4;
 
-/// One thread's actors. On a GPU there are two, so that one's environments step while the other's actions are chosen.
+/// One thread's actors. For components on a GPU there are two, so that one's environments step while the other's actions
+/// are chosen.
 struct Share {
     actors: Vec<Actor>,
     /// Whether a step has failed, which leaves the environments unfit to be saved.
@@ -36,7 +37,7 @@ pub struct LocalActors {
     /// How rounds of whole episodes are played, if the algorithm asks for those.
     rounds: Option<Rounds>,
     spec: Arc<Spec>,
-    /// Whether each share has a server, and so mostly waits.
+    /// Whether each share has servers, and so mostly waits.
     served: bool,
     time: usize,
     envs: usize,
@@ -44,7 +45,7 @@ pub struct LocalActors {
 
 impl LocalActors {
     /// Makes the actors for all a job's environments, divided among at most `threads` threads, or one thread for each
-    /// server. They choose actions on `device`.
+    /// server, or on a GPU for each half of the servers. They choose actions on `device`.
     pub fn new(job: &Job, wanted: &Wanted, threads: usize, device: &Device) -> Result<Self> {
         Self::of_part(job, wanted, threads, device, 0..job.settings.run.envs)
     }
@@ -75,15 +76,23 @@ impl LocalActors {
             }
             None => (part, threads),
         };
-        let halves =
-            if matches!(device, Device::Cpu(_)) || rounds.is_some() || world.servers.is_some() { 1 } else { 2 };
+        let on_gpu = !matches!(device, Device::Cpu(_)) && rounds.is_none();
+        // Servers work while their actor waits. So on a GPU two threads each choose the actions of half of them at once.
+        let shares: Vec<_> = if on_gpu && world.servers.is_some() {
+            let servers = threads.min(part.len());
+            let first = |server: usize| part.start + server * part.len() / servers;
+            split(0..servers, 2).map(|own| (first(own.start)..first(own.end), own.len())).collect()
+        } else {
+            split(part, threads).map(|numbers| (numbers, 1)).collect()
+        };
+        let halves = if on_gpu && world.servers.is_none() { 2 } else { 1 };
         // Watching the numerics would also check values that an environment computes and then does not select.
         let fuses = matches!(device, Device::Cpu(_)) && rounds.is_none() && !job.sandbox.debug_numerics;
-        let share = |numbers: Range<usize>| {
+        let share = |(numbers, members): (Range<usize>, usize)| {
             let (mut actors, mut fragments) = (Vec::new(), Vec::new());
             for numbers in split(numbers, halves) {
                 fragments.push(wanted.rollout(job, numbers.clone())?);
-                let mut actor = Actor::new(&job.sandbox, &setup, device, numbers, envs)?;
+                let mut actor = Actor::new(&job.sandbox, &setup, device, numbers, envs, members)?;
                 if fuses {
                     actor.fuse()?;
                 }
@@ -92,7 +101,7 @@ impl LocalActors {
             Ok((Mutex::new(Share { actors, failed: false }), Mutex::new(fragments)))
         };
         Ok(Self {
-            shares: split(part, threads).map(share).collect::<Result<_>>()?,
+            shares: shares.into_iter().map(share).collect::<Result<_>>()?,
             rounds,
             spec: world.spec.clone(),
             served: world.servers.is_some(),
@@ -104,6 +113,11 @@ impl LocalActors {
     /// The number of shares that the actors are divided into, each of which can keep one thread busy.
     pub fn shares(&self) -> usize {
         self.shares.len()
+    }
+
+    /// Calls `work` on the only actor of those that were made for one thread and the CPU.
+    pub(crate) fn with_only<T>(&self, work: impl FnOnce(&mut Actor) -> T) -> T {
+        work(&mut self.shares[0].0.lock().actors[0])
     }
 
     /// Calls `work` on each actor, with whether its last step failed, and waits for any that is collecting. It does

@@ -1,5 +1,6 @@
 //! Collects fragments from a job's environments, on this process's threads or on other nodes.
 
+mod idle;
 mod local;
 mod remote;
 mod rounds;
@@ -12,6 +13,7 @@ use parking_lot::MutexGuard;
 use sandlot_contract::{Moment, Result};
 use sandlot_tensor::Team;
 
+pub(crate) use self::idle::NoActors;
 pub use self::local::LocalActors;
 pub(crate) use self::local::side_by_side;
 pub(crate) use self::remote::RemoteActors;

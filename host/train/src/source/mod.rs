@@ -1,12 +1,15 @@
 //! Where the training loop gets its batches.
 //!
 //! [`Lockstep`] collects a rollout with the newest weights for each update. [`Pipeline`] lets actors run ahead of the
-//! learner, for asynchronous algorithms. Either works with local or remote actors.
+//! learner, for asynchronous algorithms. Either works with local or remote actors. [`OnDevice`] plays a tensor
+//! environment on the learner's GPU. [`Recorded`] has no actors, and serves algorithms that learn from a data set.
 
 mod assembler;
 mod lockstep;
+mod on_device;
 mod pipeline;
 mod pool;
+mod recorded;
 mod threads;
 
 use std::sync::Arc;
@@ -14,7 +17,9 @@ use std::sync::Arc;
 use sandlot_contract::Result;
 
 pub(crate) use self::lockstep::Lockstep;
+pub(crate) use self::on_device::OnDevice;
 pub(crate) use self::pipeline::Pipeline;
+pub(crate) use self::recorded::Recorded;
 use crate::checkpoint::Checkpoint;
 use crate::episodes::Episodes;
 use crate::learners::Learners;
@@ -65,6 +70,22 @@ pub(crate) trait Source {
     /// Whether the next batch is there already, so that the loop need not wait for a device to finish this one.
     fn is_ahead(&self) -> bool {
         false
+    }
+
+    /// Whether the source plays on the learner's device, and so has the episodes of an update only after the next one, or
+    /// after [`Source::catch_up`].
+    fn is_on_device(&self) -> bool {
+        false
+    }
+
+    /// Waits for the episodes that are still on their way from a device.
+    fn catch_up(&mut self) -> Result<()> {
+        Ok(())
+    }
+
+    /// Gives the actors and the replay buffers all that only a device has, so that a checkpoint can hold it.
+    fn bring_to_host(&mut self, _learners: &Learners) -> Result<()> {
+        Ok(())
     }
 
     /// What has become of the run's steps, if not all that are sampled are learned from at once.

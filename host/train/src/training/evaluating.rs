@@ -8,6 +8,7 @@ use sandlot_contract::Result;
 use super::turn::{Stage, Stretch, Turn};
 use crate::checkpoint::Checkpoint;
 use crate::evaluator::Evaluation;
+use crate::learner::Learner;
 use crate::metrics::Row;
 use crate::phases::Phase;
 use crate::progress::Best;
@@ -67,6 +68,7 @@ impl Evaluate {
         // A score that can end or steer the run must be the score of the latest weights, so training waits for it.
         let can_wait =
             progress.step < job.settings.run.steps && job.settings.eval.stop_at.is_none() && plugins.is_empty();
+        learners.all.iter_mut().try_for_each(Learner::fetch_weights)?;
         let weights = learners.weights(progress);
         let found = match cluster.as_ref().and_then(|cluster| cluster.evaluate(&weights)) {
             Some(result) if can_wait => {

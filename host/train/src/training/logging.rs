@@ -2,13 +2,10 @@
 
 use sandlot_contract::Result;
 
-use super::turn::{Mark, Stage, Turn};
-use crate::episodes::{Episodes, metric_names};
+use super::row::{LateRow, Mark, Span};
+use super::turn::{Stage, Turn};
+use crate::episodes::Episodes;
 use crate::learner::Learner;
-use crate::live;
-use crate::metrics::Row;
-use crate::phases::Phase;
-use crate::trainer::Trainer;
 
 /// Writes a training row whenever `run.log_every` says so, and at the run's end.
 pub(super) struct LogTraining {
@@ -20,6 +17,12 @@ impl LogTraining {
     pub fn new(started: Mark) -> Self {
         Self { logged: started }
     }
+
+    /// The time since the last row, which ends now.
+    fn span(&mut self, turn: &Turn) -> Span {
+        let now = turn.stretch.mark(&turn.trainer.progress);
+        Span { then: std::mem::replace(&mut self.logged, now), now, seconds: turn.stretch.seconds() }
+    }
 }
 
 impl Stage for LogTraining {
@@ -29,9 +32,18 @@ impl Stage for LogTraining {
         if step == self.logged.step || !is_due && turn.ending.is_none() {
             return Ok(());
         }
+        // A device that plays and learns by itself would stand still while the host waited for the row's figures.
+        let is_answered = turn.trainer.is_steered || !turn.trainer.plugins.is_empty();
+        if turn.trainer.source.is_on_device() && turn.trainer.learners.are_behind() && !is_answered {
+            turn.stretch.check_folder()?;
+            let logged =
+                turn.trainer.learners.all.iter_mut().map(Learner::restart_metric_sums).collect::<Result<_>>()?;
+            turn.stretch.late_row = Some(LateRow { span: self.span(turn), logged });
+            return Ok(());
+        }
         turn.prepare()?;
-        let now = turn.stretch.mark(&turn.trainer.progress);
-        let row = row(turn.trainer, std::mem::replace(&mut self.logged, now), now, turn.stretch.seconds());
+        let sums = turn.trainer.learners.all.iter_mut().map(Learner::metric_sums).collect();
+        let row = self.span(turn).row(turn.trainer, sums);
         // Stage plugins must see the same rows whether or not the run has been stopped and resumed between two.
         if is_due || turn.trainer.plugins.is_empty() {
             turn.trainer.unlogged = Episodes::default();
@@ -41,38 +53,4 @@ impl Stage for LogTraining {
         turn.stretch.write(row);
         Ok(())
     }
-}
-
-/// The row for the time between two marks, in a run that has lasted so many `seconds`.
-fn row(trainer: &mut Trainer, then: Mark, now: Mark, seconds: f64) -> Row {
-    let Trainer { job, learners, progress, source, unlogged: episodes, .. } = trainer;
-    let (elapsed, busy) = ((now.time - then.time).as_secs_f64(), now.busy - then.busy);
-    let mut row = Row::new("train", progress.step, seconds)
-        .with("updates", progress.updates)
-        .with("episodes", progress.episodes)
-        .with("restarts", progress.restarts)
-        .with("mean_return", progress.mean_return())
-        .with("episode_return", episodes.total / episodes.count as f64)
-        .with("episode_length", episodes.length / episodes.count as f64)
-        .with("steps_per_second", (now.step - then.step) as f64 / elapsed)
-        .with("skipped_steps", learners.all.iter().map(Learner::skipped).sum::<u64>());
-    if job.env.spec.has_tasks() {
-        row = row.with("invalid_episodes", progress.invalid);
-    }
-    for phase in Phase::ALL {
-        row = row.with(&format!("{}_seconds", phase.name()), busy[phase]);
-    }
-    row = source.report(row, elapsed, busy);
-    let is_evaluations = |section: &str| section == "eval.env" || section.starts_with("eval.wrappers");
-    for (.., schedule) in live::options(job).filter(|(choice, ..)| !is_evaluations(&choice.section)) {
-        row = row.with(&schedule.key, schedule.value(&progress.moment()));
-    }
-    for learner in &mut learners.all {
-        let (sums, prefix) = (learner.metric_sums(), &learner.recording.prefix);
-        row = row.with_all(
-            "algorithm",
-            sums.into_iter().map(|(name, (sum, count))| (format!("{prefix}{name}"), sum / count)),
-        );
-    }
-    row.with_all("env", episodes.metric_means(&metric_names(&job.env.spec)))
 }

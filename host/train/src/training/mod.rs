@@ -7,6 +7,7 @@
 
 mod evaluating;
 mod logging;
+mod row;
 mod saving;
 mod steering;
 mod turn;
@@ -24,7 +25,6 @@ use self::logging::LogTraining;
 use self::saving::Save;
 use self::steering::{DecideEnding, RunPlugins};
 use self::turn::{Stage, Stretch, Turn};
-use crate::episodes::RECENT;
 use crate::folder::RunFolder;
 use crate::learner::Learner;
 use crate::parameters::ParameterLog;
@@ -115,7 +115,9 @@ impl Training {
             let is_stale = loaded == Loaded::Stale;
             if is_stale { self.stretch.catch_up(trainer) } else { self.update(trainer, step) }
                 .map_err(at_step(step))?;
-            count(trainer, step);
+            (trainer.progress.step, trainer.progress.score, trainer.progress.flow) =
+                (step, None, trainer.source.flow());
+            trainer.count_episodes();
             if let Some(log) = self.parameters.as_mut().filter(|_| !is_stale) {
                 log.write(&trainer.learners.all, &trainer.progress);
             }
@@ -132,6 +134,8 @@ impl Training {
         let (learners, progress) = (&mut trainer.learners.all, &trainer.progress);
         let update = || learners.iter_mut().try_for_each(|learner| learner.update(step, progress.updates));
         self.stretch.clocks.time(Phase::Update, progress.step, update)?;
+        self.stretch.take_arrivals(trainer);
+        let learners = &trainer.learners.all;
         // If there is another batch to record, the device's results can wait until that has been done.
         if trainer.source.is_ahead() && self.parameters.is_none() && !learners.iter().any(Learner::skipped_last_step) {
             self.stretch.check_optimizers(trainer)?;
@@ -202,15 +206,4 @@ impl Training {
 
 fn at_step(step: u64) -> impl FnOnce(Error) -> Error {
     move |error| error.during(format_args!("at step {step}"))
-}
-
-/// Sets the run's step, and adds the episodes that have ended to its counters.
-fn count(Trainer { source, progress, unlogged, .. }: &mut Trainer, step: u64) {
-    let episodes = source.take_episodes();
-    (progress.step, progress.score, progress.flow) = (step, None, source.flow());
-    progress.episodes += episodes.count;
-    progress.invalid += episodes.invalid;
-    progress.recent_returns.extend(&episodes.recent);
-    progress.recent_returns.drain(..progress.recent_returns.len().saturating_sub(RECENT));
-    unlogged.merge(&episodes);
 }

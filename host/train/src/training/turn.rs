@@ -8,12 +8,13 @@ use sandlot_contract::{Error, ErrorKind, Result};
 use sandlot_tensor::FAULT_STREAK;
 use serde_json::{Map, Value};
 
+use super::row::{LateRow, Mark};
 use crate::checkpoint::{Checkpoints, Writer};
 use crate::evaluator::Evaluation;
 use crate::folder::RunFolder;
 use crate::learner::Learner;
 use crate::metrics::{Log, Row};
-use crate::phases::{Busy, Clocks, Phase};
+use crate::phases::{Clocks, Phase};
 use crate::progress::Progress;
 use crate::summary::Ending;
 use crate::trainer::Trainer;
@@ -24,14 +25,6 @@ const FAILED_BATCH: &str = "failed-batch.safetensors";
 pub(super) trait Stage {
     /// Does whatever has fallen due. It can be called again in one turn, and must then not repeat its work.
     fn run(&mut self, turn: &mut Turn) -> Result<()>;
-}
-
-/// The run's step and its clocks at one moment, from which rates are measured.
-#[derive(Debug, Clone, Copy)]
-pub(super) struct Mark {
-    pub step: u64,
-    pub time: Instant,
-    pub busy: Busy,
 }
 
 /// The files and clocks of one stretch of training, from a start or a resume to a stop.
@@ -48,6 +41,8 @@ pub(super) struct Stretch {
     pub earlier_restarts: u64,
     /// The rows that have been logged in this step of the loop.
     pub rows: Vec<Map<String, Value>>,
+    /// The training row that waits for the results of the last update.
+    pub late_row: Option<LateRow>,
     /// The latest evaluation.
     pub evaluation: Option<Evaluation>,
     /// The hash of the last checkpoint's weights, once the run is over.
@@ -80,6 +75,7 @@ impl Stretch {
             earlier_seconds: seconds,
             earlier_restarts: restarts,
             rows: Vec::new(),
+            late_row: None,
             evaluation: None,
             weights_sha256: String::new(),
         })
@@ -121,12 +117,29 @@ impl Stretch {
     }
 
     /// Waits for the results of the last update, and checks them.
-    pub fn catch_up(&self, trainer: &mut Trainer) -> Result<()> {
+    pub fn catch_up(&mut self, trainer: &mut Trainer) -> Result<()> {
         if trainer.learners.are_behind() {
             let catch_up = || trainer.learners.all.iter_mut().try_for_each(Learner::catch_up);
             self.clocks.time(Phase::Update, trainer.progress.step, catch_up)?;
         }
+        trainer.source.catch_up()?;
+        self.take_arrivals(trainer);
         self.check_optimizers(trainer)
+    }
+
+    /// Counts the episodes that have arrived from a device, and writes the row that has waited for them.
+    pub fn take_arrivals(&mut self, trainer: &mut Trainer) {
+        if trainer.source.is_on_device() {
+            trainer.count_episodes();
+        }
+        if let Some(row) = self.late_row.take() {
+            self.write(row.finish(trainer));
+        }
+    }
+
+    /// Checks that the run folder still exists.
+    pub fn check_folder(&self) -> Result<()> {
+        self.folder.check_held()
     }
 
     /// Warns of the first step that an optimiser has skipped. Fails if one has skipped too many in a row, and then
@@ -185,7 +198,7 @@ impl<'a> Turn<'a> {
     pub fn prepare(&mut self) -> Result<()> {
         let step = self.trainer.progress.step;
         self.stretch.catch_up(self.trainer).map_err(|error| error.during(format_args!("at step {step}")))?;
-        self.stretch.folder.check_held()
+        self.stretch.check_folder()
     }
 
     pub fn timed<T>(&mut self, phase: Phase, work: impl FnOnce(&mut Self) -> T) -> T {

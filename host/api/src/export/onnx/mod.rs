@@ -43,7 +43,8 @@ pub fn encode(policy: &Policy, model: &Model, ports: &Ports, spaces: Spaces) -> 
     if let Some((step, form)) = &state {
         graph.give("next_state", &names[*step], form)?;
     }
-    let metadata_props = policy.metadata().into_iter().map(|(key, value)| Entry { key, value }).collect();
+    let acting = policy.acting_options().map(|options| ("acting".into(), options.to_string()));
+    let metadata_props = policy.metadata().into_iter().chain(acting).map(|(key, value)| Entry { key, value }).collect();
     Ok(messages::Model { metadata_props, ..graph.finish() }.encode_to_vec())
 }
 
