@@ -88,7 +88,9 @@ fn every_recipe_resolves() {
         assert!(text.starts_with(&format!("# {summary}.")));
         // Resolving these asks their simulators, which the tests do not install.
         let is_python = text.contains("\nid = ");
-        let config = if is_python { text } else { resolved(&desk, text, "") };
+        // Resolving does not read the data set of a recipe that has an environment.
+        let data = if summary.contains("`data.path`") { "--set data.path=steps.npz" } else { "" };
+        let config = if is_python { text } else { resolved(&desk, text, data) };
         let mut plugins =
             config.lines().filter_map(|line| line.strip_prefix("plugin = ")).map(|name| name.trim_matches('"'));
         let env = plugins.next().unwrap();

@@ -2,9 +2,9 @@
 
 use crate::rig::{Desk, lines, number, numbers};
 
-type Grid = [[Option<usize>; 7]; 6];
+pub type Grid = [[Option<usize>; 7]; 6];
 
-fn has_four(grid: &Grid, player: usize) -> bool {
+pub fn has_four(grid: &Grid, player: usize) -> bool {
     let own = |row: i32, column: i32| {
         grid.get(row as usize).and_then(|cells| cells.get(column as usize)) == Some(&Some(player))
     };
@@ -12,7 +12,7 @@ fn has_four(grid: &Grid, player: usize) -> bool {
     (0..42).any(|cell| [(0, 1), (1, 0), (1, 1), (1, -1)].into_iter().any(|direction| line(cell, direction)))
 }
 
-fn seen_by(grid: &Grid, player: usize) -> Vec<f64> {
+pub fn seen_by(grid: &Grid, player: usize) -> Vec<f64> {
     grid.iter().flatten().flat_map(|&cell| [player, 1 - player].map(|whose| f64::from(cell == Some(whose)))).collect()
 }
 

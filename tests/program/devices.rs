@@ -180,7 +180,7 @@ fn an_adapters_record_decides_what_auto_takes_and_a_resumed_run_keeps_its_device
     run("resume first --steps 1024").ends(0, &["device: gpu:0", "stays on the kind of device"]);
 
     record(json!({ "right_without": ["fusion"] }), slow_cpu);
-    train("--out third").ends(0, &["device: gpu:0", "with fusion", "so the run does without"]);
+    train("--out third").ends(0, &["device: gpu:0", "with fusion", "so the run does not use that"]);
     record(json!("wrong"), slow_cpu);
     train("--out fourth").ends(0, &["device: cpu", "does not compute a small update as the CPU does", "using the CPU"]);
     assert_ne!(train("--device gpu --out fifth").status, Some(0));

@@ -48,7 +48,7 @@ fn trained(env: &str, settings: &str) -> Desk {
 }
 
 /// Makes a JavaScript module in `out` of `agent.wasm`.
-fn transpile(desk: &Desk) {
+pub fn transpile(desk: &Desk) {
     desk.write("out/package.json", r#"{ "type": "module" }"#);
     let mut jco = Command::new("jco");
     jco.args(["transpile", "agent.wasm", "--quiet", "-o", "out"]).current_dir(desk.path(""));

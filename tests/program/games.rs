@@ -148,8 +148,8 @@ fn a_fault_names_the_group_and_the_environment() {
 fn what_a_game_cannot_do_is_refused_by_name() {
     for (line, phrase) in [
         (
-            "train --env connect-four --algorithm dqn".into(),
-            "algorithm `dqn` cannot handle this environment's several agents",
+            "train --env connect-four --algorithm muzero".into(),
+            "algorithm `muzero` cannot handle this environment's several agents",
         ),
         (train("ppo", "agents.lfet.opponent=random"), "did you mean `left`?"),
         (train("ppo", "agents.left.opponent=mlp"), "takes a scripted policy"),

@@ -51,7 +51,7 @@ fn v_trace_and_replay_in_python_match_the_references_of_the_rust_built_ins() {
 
 #[test]
 fn the_algorithms_in_python_have_the_options_and_abilities_of_the_rust_ones() {
-    for name in ["ppo", "impala", "appo", "dqn", "sac", "reinforce"] {
+    for name in ["ppo", "impala", "appo", "dqn", "sac", "td3", "pqn", "reinforce"] {
         let [rust, python] = [name, &copied(name)].map(|plugin| {
             let shown = Desk::new().json(&format!("show {plugin}"));
             let keys = ["name", "type", "default", "min", "choices", "live", "only_if", "default_if"];
@@ -72,6 +72,13 @@ fn replay_and_whole_episodes_in_python_give_the_weights_of_the_rust_built_ins() 
         ("dqn", "cartpole", format!("{replay} {rainbow} algorithm.target_every=49")),
         ("dqn", "probe-env", format!("{replay} env.task=counting env.masked=true algorithm.n_step=1")),
         ("sac", "pendulum", format!("{replay} algorithm.noise_persistence=0.5 algorithm.updates_per_step=0.3")),
+        ("td3", "pendulum", format!("{replay} algorithm.noise_persistence=0.5 algorithm.updates_per_step=0.3")),
+        (
+            "dqn",
+            "stateless-cartpole",
+            format!("{replay} policy.plugin=mingru algorithm.sequence=4 algorithm.quantiles=3"),
+        ),
+        ("pqn", "cartpole", "run.envs=2 eval.episodes=2 policy.hidden=[8] algorithm.optimizer=muon".into()),
         ("reinforce", "shortlist", "run.envs=16 env.tasks=4 algorithm.baseline=best".into()),
     ] {
         let flags = format!("--env {env} --algorithm PLUGIN {} --steps 300", set(&assignments));

@@ -1,9 +1,10 @@
 //! PPO in Python, and an algorithm that is built on it.
 
+use sandlot_tensor::{Device, Team};
 use serde_json::Value;
 
 use crate::rig::{Desk, number, set};
-use crate::updates::assert_matches_reference;
+use crate::updates::{assert_matches_reference, assert_matches_reference_on};
 use crate::workshop::{generated, written};
 
 fn ppo() -> String {
@@ -17,7 +18,9 @@ fn it_makes_the_same_update_as_the_rust_one() {
     cases
         .iter_mut()
         .for_each(|case| case["config"].as_array_mut().unwrap().push(format!("algorithm.plugin={}", ppo()).into()));
-    assert_matches_reference(&cases);
+    // A GPU runs whatever graph it is given, so one case is enough there.
+    assert_matches_reference(&Value::from(&cases[..1]).to_string());
+    assert_matches_reference_on(&Device::Cpu(Team::new(1)), &cases);
 
     for env in ["pendulum", "probe-env --set env.task=match --set env.masked=true", "connect-four --policy gru"] {
         let weights = |algorithm: &str| {

@@ -120,7 +120,7 @@ fn files_that_are_no_plugins_and_plugins_that_do_not_fit() {
                 &["cannot be repeated"],
             ),
             ("--env pendulum --algorithm dqn", &["`dqn` cannot handle this environment's continuous actions"]),
-            ("--env cartpole --algorithm dqn --policy lstm", &["`dqn` cannot train the recurrent policy `lstm`"]),
+            ("--env pendulum --algorithm sac --policy lstm", &["`sac` cannot train the recurrent policy `lstm`"]),
             ("--env probe-env --set env.task=bounds --algorithm sac", &["needs finite bounds"]),
             (
                 "--env bricks --algorithm dqn --set algorithm.replay=1G --set limits.replay_mb=1G",

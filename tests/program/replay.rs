@@ -67,7 +67,7 @@ impl Rig {
 
     /// Draws a batch, checks that each window is consecutive steps of the record, and returns where each starts.
     fn draw(&mut self, seed: u64) -> Vec<(usize, usize)> {
-        assert!(self.replay.sample(Key::new(seed), &mut self.engine));
+        assert!(self.replay.sample(Key::new(seed), &mut self.engine).unwrap());
         let places = self
             .record
             .iter()
@@ -144,7 +144,7 @@ fn a_draw_from_a_game_has_all_agents_of_one_environment_and_takes_a_column_back(
     let fragment = actors.fragments(0)[0].tables[0].clone();
     replay.lock().add(&[(&fragment, 0)]);
 
-    assert!(replay.sample(Key::new(0), &mut engine));
+    assert!(replay.sample(Key::new(0), &mut engine).unwrap());
     let drawn = engine.table().values::<u8>(obs).to_vec();
     let environment_bytes = AGENTS * fragment.row(obs, 0).len();
     let stored = Vec::from_iter(fragment.values::<u8>(obs).chunks(environment_bytes));
@@ -152,7 +152,7 @@ fn a_draw_from_a_game_has_all_agents_of_one_environment_and_takes_a_column_back(
 
     replay.lock().write_back(action, &9i32.to_ne_bytes().repeat(50 * AGENTS)).unwrap();
     assert!(replay.lock().write_back(obs, &drawn).is_err());
-    assert!(replay.sample(Key::new(0), &mut engine));
+    assert!(replay.sample(Key::new(0), &mut engine).unwrap());
     assert_eq!((engine.table().values::<i32>(action), engine.table().values(obs)), (&[9; 50 * AGENTS][..], &drawn[..]));
 }
 
@@ -160,13 +160,23 @@ fn a_draw_from_a_game_has_all_agents_of_one_environment_and_takes_a_column_back(
 fn a_time_out_is_not_a_death() {
     let dqn = "--algorithm dqn --set algorithm.target_every=40 --set algorithm.updates_per_step=1";
     let sac = "--algorithm sac --set env.task=dial --set algorithm.tau=0.05 --set algorithm.entropy_weight=1e-9";
-    for algorithm in
-        [&format!("{dqn} --set algorithm.n_step=1"), &format!("{dqn} --set algorithm.n_step=3"), &sac.to_owned()]
-    {
+    let td3 = "--algorithm td3 --set env.task=dial --set algorithm.tau=0.1 --set algorithm.warmup=100";
+    let pqn = "--algorithm pqn --set algorithm.epsilon=1";
+    let recurrent =
+        format!("{dqn} --policy mingru --set policy.size=4 --set algorithm.sequence=2 --set algorithm.burn_in=1");
+    for algorithm in [
+        &format!("{dqn} --set algorithm.n_step=1"),
+        &format!("{dqn} --set algorithm.n_step=3"),
+        &recurrent,
+        sac,
+        td3,
+        pqn,
+    ] {
         for (ending, length, expected) in [("truncated", 2, 10.0), ("terminated", 1, 1.0)] {
             let desk = Desk::new();
+            let small = if algorithm == pqn { SMALL.replace("warmup=40", "rollout=4") } else { SMALL.into() };
             desk.json(&format!(
-                "train --env probe-env {algorithm} {SMALL} --set env.ending={ending} --set env.length={length} --set run.envs=4 \
+                "train --env probe-env {algorithm} {small} --set env.ending={ending} --set env.length={length} --set run.envs=4 \
                  --set algorithm.gamma=0.9 --set algorithm.lr=[[0,0.02],[8k,1e-4]] --set run.log_every=100 --steps 8k --out run {}",
                 crate::rig::set(crate::rig::RAW)
             ));
@@ -190,7 +200,11 @@ fn no_masked_action_is_taken_in_a_million_steps() {
 #[test]
 fn two_halves_equal_the_whole_with_the_replay_and_its_priorities() {
     let dqn = "--env cartpole --algorithm dqn --set algorithm.priority_exponent=0.6 --set algorithm.n_step=3 --set preprocess.frame_stack=2";
-    for algorithm in [dqn, "--env pendulum --algorithm sac --set algorithm.noise_persistence=0.9"] {
+    let others =
+        ["sac", "td3"].map(|name| format!("--env pendulum --algorithm {name} --set algorithm.noise_persistence=0.9"));
+    let recurrent =
+        "--env stateless-cartpole --algorithm dqn --policy mingru --set policy.size=4 --set algorithm.sequence=4";
+    for algorithm in [dqn, &others[0], &others[1], recurrent] {
         let desk = Desk::new();
         let train =
             format!("train {algorithm} {SMALL} --set algorithm.replay=10k --set algorithm.updates_per_step=0.02");

@@ -7,7 +7,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
 
 use crate::cluster::{Process, eventually};
-use crate::rig::{Desk, Output, is_running, lines, number, set, source};
+use crate::rig::{Desk, Output, assert_close, is_running, lines, number, set, source};
 
 /// A desk whose `s.toml` runs the tests' server with these options.
 pub fn served(options: &str) -> Desk {
@@ -47,6 +47,19 @@ fn prints_and_the_number_of_servers_change_nothing() {
         [(); 3].map(|()| plain.clone())
     );
     served("slots = 1").run(TRAIN).ends(2, &["2 servers, which hold 1 each, cannot hold 4"]);
+}
+
+#[test]
+fn on_a_gpu_the_actions_of_half_the_servers_are_chosen_at_once() {
+    let train = |servers: usize, device: &str| {
+        let (desk, flags) =
+            (served(""), set(&format!("env.servers={servers} run.actor_device={device} policy.hidden=[]")));
+        let dispatches = desk.json(&format!("{TRAIN} --steps 160 {flags}"))["gpu"]["dispatches"].clone();
+        (Vec::from_iter(desk.weights("run", 160).into_values().flatten().map(f64::from)), dispatches)
+    };
+    let [cpu, two, three, four] = [(2, "cpu"), (2, "gpu"), (3, "gpu"), (4, "gpu")].map(|(n, device)| train(n, device));
+    assert!(two.1.is_u64() && two == three && two == four, "{} {} {}", two.1, three.1, four.1);
+    assert_close(two.0, &cpu.0, 1e-4, "the weights");
 }
 
 #[test]

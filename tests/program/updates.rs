@@ -10,17 +10,22 @@ use serde_json::{Map, Value, json};
 
 use crate::rig::{assert_close, job, number, numbers};
 
+/// The two devices give each step a dispatch of its own, so that both kinds of kernels are checked.
 fn devices() -> [Device; 3] {
-    let gpu = || Arc::new(Gpu::open(0).expect("the tests need a Vulkan driver"));
-    [Device::Cpu(Team::new(2)), Device::Gpu(gpu()), Device::Gpus(vec![gpu(), gpu()])]
+    let gpu = |fusion| {
+        let mut gpu = Gpu::open(0).expect("the tests need a Vulkan driver");
+        gpu.variants.fusion = fusion;
+        Arc::new(gpu)
+    };
+    [Device::Cpu(Team::new(2)), Device::Gpu(gpu(true)), Device::Gpus(vec![gpu(false), gpu(false)])]
 }
 
 /// A replay that always draws the batch that is loaded.
 struct Loaded;
 
 impl Experience for Loaded {
-    fn sample(&mut self, _: Key, _: &mut Engine) -> bool {
-        true
+    fn sample(&mut self, _: Key, _: &mut Engine) -> sandlot_tensor::Result<bool> {
+        Ok(true)
     }
 
     fn prioritize(&mut self, _: &[f32]) {}
@@ -34,9 +39,9 @@ fn update(job: &Job, device: &Device, weights: &Map<String, Value>, batch: &Valu
     let workload = Workload {
         programs: &programs,
         time,
-        batch: size * job.width(0),
+        batch: size * if recording.sees_teams() { 1 } else { job.width(0) },
         exploring: true,
-        valid: recording.columns.valid,
+        valid: recording.columns.valid.filter(|_| !recording.sees_teams()),
     };
     let mut engine = Engine::new(device, &graph, workload).unwrap();
     engine.write(0, &graph.initial_state(Key::new(1))).unwrap();
@@ -67,18 +72,28 @@ fn update(job: &Job, device: &Device, weights: &Map<String, Value>, batch: &Valu
 }
 
 #[test]
-fn a_whole_update_matches_pytorch() {
-    let files = [
-        include_str!("../reference/ppo.json"),
-        include_str!("../reference/replay.json"),
-        include_str!("../reference/vtrace.json"),
-    ];
-    let cases: Vec<_> = files.into_iter().flat_map(|file| serde_json::from_str::<Vec<Value>>(file).unwrap()).collect();
-    assert_matches_reference(&cases);
+fn a_whole_update_of_ppo_matches_pytorch() {
+    assert_matches_reference(include_str!("../reference/ppo.json"));
 }
 
-pub fn assert_matches_reference(cases: &[Value]) {
-    devices().iter().for_each(|device| assert_matches_reference_on(device, cases));
+#[test]
+fn a_whole_update_of_dqn_or_sac_matches_pytorch() {
+    assert_matches_reference(include_str!("../reference/replay.json"));
+}
+
+#[test]
+fn a_whole_update_with_v_trace_matches_pytorch() {
+    assert_matches_reference(include_str!("../reference/vtrace.json"));
+}
+
+#[test]
+fn a_whole_update_of_each_further_family_matches_pytorch() {
+    assert_matches_reference(include_str!("../reference/families.json"));
+}
+
+pub fn assert_matches_reference(file: &str) {
+    let cases: Vec<Value> = serde_json::from_str(file).unwrap();
+    devices().iter().for_each(|device| assert_matches_reference_on(device, &cases));
 }
 
 pub fn assert_matches_reference_on(device: &Device, cases: &[Value]) {

@@ -113,6 +113,15 @@ def test_a_callback_sets_a_live_option_from_the_next_update_on() -> None:
     assert weights(first) == weights(second) != weights(train())
 
 
+def test_a_callback_is_heard_before_the_next_update_of_a_run_that_stays_on_a_gpu() -> None:
+    def freeze(row: dict[str, Any]) -> dict[str, float] | None:
+        return {"algorithm.lr": 0} if row["step"] == 16 else None
+
+    settings = {"run.envs": 4, "run.log_every": 1, "algorithm.rollout": 2, "policy.hidden": [], "eval.every": 0}
+    agent = sandlot.train(env="tensor-cartpole", steps=32, device="gpu", settings=settings, callback=freeze)
+    assert [abs(row["approx_kl"]) < 1e-12 for row in agent.metrics()] == [False, False, True, True]
+
+
 @pytest.mark.parametrize(
     ("result", "named"),
     [
@@ -291,3 +300,15 @@ def test_the_example_notebook_runs_and_its_run_works_in_a_later_process() -> Non
     assert any("100%" in output.get("text", "") for output in outputs)
     assert any("<polyline" in output.get("data", {}).get("image/svg+xml", "") for output in outputs)
     assert sandlot.load("runs/Corridor-ppo").evaluate(episodes=5).mean_return > 0.9
+
+
+def test_arrays_are_a_data_set_of_which_the_run_keeps_a_copy() -> None:
+    seen = np.random.default_rng(0).normal(size=(500, 2))
+    ends = {"rewards": [0] * 500, "terminals": np.ones(500), "timeouts": np.zeros(500)}
+    data = {"observations": seen, "actions": (seen[:, 0] > 0).astype(int)} | ends
+    agent = sandlot.train(data=data, algorithm="bc", steps=200, device="cpu", out="clone")
+    agent.learn(steps=300)
+    assert agent.step == 300
+    assert list(agent.predict(np.array([[-1.0, 0.5], [1.0, 0.5]]))[0]) == [0, 1]
+    with pytest.raises(sandlot.InputError, match="`rewards` has 2 rows"):
+        sandlot.train(data=data | {"rewards": [0, 1]}, algorithm="bc")
