@@ -29,6 +29,8 @@ class Target(NamedTuple):
     """In a game: `reach` is the percentage of 1,000 games that are won against this."""
     policy: str | None = None
     """In place of the recipe's, to show that it falls short of `reach`."""
+    setting: str | None = None
+    """An argument for `--set`."""
 
 
 TARGETS = [
@@ -58,6 +60,13 @@ TARGETS = [
     Target("mountain-car-dqn", "cpu", -115, 200_000, quick=False),
     Target("pendulum-sac", "cpu", -175, 20_000, quick=True),
     Target("mountain-car-continuous-sac", "cpu", 90, 50_000, quick=False),
+    Target("pendulum-td3", "cpu", -175, 20_000, quick=True, seeds=3),
+    Target("cartpole-pqn", "cpu", 475, 500_000, quick=True, seeds=3),
+    Target("stateless-cartpole-dqn", "cpu", 400, 500_000, quick=False, seeds=3),
+    Target("stateless-cartpole-mingru-ppo", "cpu", 400, 2_000_000, quick=False, seeds=3),
+    Target("two-step-qmix", "cpu", 8, 70_000, quick=True, seeds=3),
+    Target("two-step-qmix", "cpu", 7, 70_000, quick=True, seeds=3, setting="algorithm.mixer=sum"),
+    Target("cartpole-muzero", "cpu", 475, 300_000, quick=False, seeds=3),
     Target("cartpole-ppo", "gpu", 490, 100_000, quick=False),
     Target("cartpole-impala", "gpu", 475, 1_000_000, quick=False, seeds=1),
     Target("cartpole-appo", "gpu", 475, 1_000_000, quick=False, seeds=1),
@@ -67,9 +76,10 @@ TARGETS = [
 
 
 @cache
-def train(recipe: str, device: str, policy: str | None, seed: int) -> dict[str, Any]:
+def train(recipe: str, device: str, policy: str | None, setting: str | None, seed: int) -> dict[str, Any]:
     """Trains once, for however many rows need the run."""
     flags = ["--device", device, "--seed", str(seed), *(["--policy", policy] if policy else [])]
+    flags += ["--set", setting] if setting else []
     return sandlot("train", recipe, *flags, "--out", tempfile.mkdtemp(dir=RUNS.name))
 
 
@@ -85,7 +95,9 @@ def measure(target: Target) -> bool:
     reach = target.reach
     if target.random_in:
         reach *= sandlot("eval", "--env", target.random_in, "--policy", "random", "--episodes", "10k")["mean_return"]
-    runs = [train(target.recipe, target.device, target.policy, seed) for seed in range(1, target.seeds + 1)]
+    runs = [
+        train(target.recipe, target.device, target.policy, target.setting, seed) for seed in range(1, target.seeds + 1)
+    ]
     returns = [score(run["run"], target.opponent) for run in runs]
     median, steps = statistics.median(returns), max(run["steps"] for run in runs)
     met: bool = (median < reach if target.policy else median >= reach) and steps <= target.within
@@ -93,6 +105,7 @@ def measure(target: Target) -> bool:
     seconds = f"{statistics.median(run['seconds'] for run in runs):.1f}"
     verdict = ("under " if target.policy else "") + f"{reach:.3g}" + ("" if met else " **missed**")
     name = f"`{target.recipe}`" + (f" with `{target.policy}`" if target.policy else "")
+    name += f" with `{target.setting}`" if target.setting else ""
     name += f", % won against `{target.opponent}`" if target.opponent else ""
     print_row([name, target.device, f"{steps:,}", f"{median:.1f}", spread, verdict, seconds])
     return met

@@ -14,6 +14,7 @@ from typing import Any
 import layers
 from common import BENCHES, ROOT, binary, measure, metrics, sandlot
 from race import Entrant, Limit, Result, Work, gradient_step, loop, peer, race_all, trained
+from search import search
 
 CORES = str(os.cpu_count() or 1)
 THREADS = sorted({"1", CORES})
@@ -157,10 +158,23 @@ def works() -> dict[str, Work]:
             "SAC, 256-256, 6k steps",
             own["sac-large"],
             trained(loop),
-            rl_tools | {"SBX": peer("sbx_sac", launcher=with_jax)},
+            rl_tools | {"SBX": peer("sbx_replay", launcher=with_jax)},
             {"RLtools": 1.7, "SBX": 2.5},
             rounds=1,
         ),
+        "td3": Work(
+            "TD3, 64-64, 15k steps", own["td3"], trained(loop), {"SBX": peer("sbx_replay", launcher=with_jax)}, 2
+        ),
+        "pqn": Work(
+            "PQN, 32 CartPoles, 500k steps",
+            own["pqn"],
+            trained(loop),
+            {"JAX": peer("jax_pqn", launcher=with_jax)},
+            2,
+            rounds=5,
+        ),
+        "search-small": search("cartpole", 64, 32, with_jax),
+        "search-large": search("acrobot", 256, 64, with_jax),
         "solve": Work(
             "`cartpole-ppo`, launch to exit",
             "cartpole-ppo",

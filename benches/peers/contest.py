@@ -7,7 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-IDS = {"cartpole": "CartPole-v1", "pendulum": "Pendulum-v1"}
+IDS = {"cartpole": "CartPole-v1", "tensor-cartpole": "CartPole-v1", "pendulum": "Pendulum-v1"}
 # Pendulum's return depends so much on the start that fewer would hide a difference of a tenth.
 EPISODES = {"Pendulum-v1": 1000}
 USUAL_EPISODES = 100

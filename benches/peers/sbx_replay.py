@@ -1,18 +1,26 @@
-"""SBX's SAC, which is Stable-Baselines3 on JAX, as a config says."""
+"""SAC or TD3 in SBX, which is Stable-Baselines3 on JAX, as a config says."""
 
 import time
 from typing import Any
 
 import jax
+import numpy as np
 from contest import arguments, env_id, greedy_return, report
-from sbx import SAC
+from sbx import SAC, TD3
 from stable_baselines3.common.logger import Logger
+from stable_baselines3.common.noise import NormalActionNoise
 
 
 def model_of(config: dict[str, Any], seed: int) -> Any:
     """The same networks and batches, with a gradient step for each step, and no log."""
     own = config["algorithm"]
-    model = SAC(
+    if own["plugin"] == "sac":
+        algorithm, particular = SAC, {"ent_coef": f"auto_{own['entropy_weight']}"}
+    else:
+        noise = NormalActionNoise(np.zeros(1), np.full(1, own["exploration_noise"]))
+        smoothing = {"target_policy_noise": own["target_noise"], "target_noise_clip": own["target_noise_clip"]}
+        algorithm, particular = TD3, {"action_noise": noise, "policy_delay": own["policy_delay"]} | smoothing
+    model = algorithm(
         "MlpPolicy",
         env_id(config),
         policy_kwargs={"net_arch": config["policy"]["hidden"]},
@@ -21,9 +29,9 @@ def model_of(config: dict[str, Any], seed: int) -> Any:
         batch_size=own["minibatch"],
         tau=own["tau"],
         gamma=own["gamma"],
-        ent_coef=f"auto_{own['entropy_weight']}",
         seed=seed,
         device="cpu",
+        **particular,
     )
     model.set_logger(Logger(None, []))
     return model
