@@ -272,6 +272,7 @@ impl<'a> Resolver<'a> {
         let mut choice = self.choose(table.clone(), section, Kind::Environment, None)?;
         programs::settle_interpreter(&mut choice, &table, self.registry.interpreter.as_ref());
         let run = self.config.run.as_ref().filter(|_| choice.plugin.is_program() && section == "env");
+        let inferred = self.config.run.as_deref().filter(|run| spaces::are_from_data(run));
         let spec = match run.and_then(|run| spaces::stored_spec(run)) {
             Some(stored) if self.config.offline => stored,
             stored => {
@@ -281,15 +282,12 @@ impl<'a> Resolver<'a> {
                     programs::admit(&mut choice, &table, self.registry.programs)?;
                 }
                 let spec = sandlot_envs::spec_of(&self.sandbox, &choice)?;
-                if stored.is_some_and(|stored| !stored.has_spaces_of(&spec))
-                    && !run.is_some_and(|run| spaces::are_from_data(run))
-                {
+                if stored.is_some_and(|stored| !stored.has_spaces_of(&spec)) && inferred.is_none() {
                     tracing::warn!("the environment's spaces are not those in the run's {}", RunFolder::SPACES);
                 }
                 spec
             }
         };
-        let inferred = self.config.run.as_deref().filter(|run| spaces::are_from_data(run));
         inferred.and_then(spaces::stored_spec).map_or(Ok(()), |stored| spaces::check_order(&stored, &spec))?;
         self.sandbox.runtime.warn_once(&spec.remarks().warnings);
         Ok((choice, spec))

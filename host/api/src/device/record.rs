@@ -1,6 +1,5 @@
 //! Keeps what has been found out about each adapter in the cache, so that it is checked and timed only once.
 
-use std::io::Write;
 use std::path::PathBuf;
 
 use sandlot_tensor::{AdapterInfo, Costs, Verdict, instruction_set};
@@ -33,16 +32,9 @@ impl AdapterRecord {
 
     /// Replaces the record's file, wholly or not at all.
     pub fn save(&self) {
-        let Some((path, folder)) = self.path.as_ref().and_then(|path| Some((path, path.parent()?))) else { return };
-        let write = || -> std::io::Result<()> {
-            std::fs::create_dir_all(folder)?;
-            let mut file = tempfile::NamedTempFile::new_in(folder)?;
-            file.write_all(&serde_json::to_vec_pretty(self)?)?;
-            file.persist(path)?;
-            Ok(())
-        };
-        if let Err(error) = write() {
-            tracing::debug!("cannot write {}: {error}", path.display());
+        let Some(path) = &self.path else { return };
+        if let Err(error) = crate::files::replace_with(path, |file| Ok(serde_json::to_writer_pretty(file, self)?)) {
+            tracing::debug!("{error}");
         }
     }
 }
