@@ -183,7 +183,7 @@ impl<'a> Compiler<'a> {
     }
 }
 
-/// The WGSL that every shader starts with: its extensions, `prelude.wgsl`, and a binding for each page.
+/// The WGSL that every shader starts with: its extensions, `prelude.wgsl`, `functions.wgsl`, and a binding for each page.
 pub(super) fn prelude(variants: Variants, pages: usize, is_hardware: bool) -> String {
     let extensions = match (variants.half, variants.cooperative) {
         (false, _) => "",
@@ -193,6 +193,7 @@ pub(super) fn prelude(variants: Variants, pages: usize, is_hardware: bool) -> St
     let binding = |page| format!("@group(0) @binding({}) var<storage, read_write> page{page}: array<u32>;\n", page + 2);
     String::from(extensions)
         + &fill(include_str!("../../../../shaders/prelude.wgsl"), &[], &[("is_hardware", &is_hardware.to_string())])
+        + include_str!("../../../../shaders/functions.wgsl")
         + &String::from_iter((0..pages).map(binding))
 }
 

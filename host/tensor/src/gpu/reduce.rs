@@ -108,7 +108,7 @@ fn stages(reductions: &[Reduction], has_tile: bool) -> Vec<Stage> {
     stages
 }
 
-/// The name of the function in `prelude.wgsl` that combines two values.
+/// The name of the function in `functions.wgsl` that combines two values.
 pub(super) fn fold_function(fold: Fold) -> &'static str {
     if fold == Fold::Sum { "sum" } else { "greater" }
 }

@@ -4,6 +4,7 @@ mod acting;
 mod agreement;
 mod executors;
 mod exports;
+mod functions;
 mod fusion;
 mod limits;
 mod loops;
