@@ -198,6 +198,18 @@ fn no_masked_action_is_taken_in_a_million_steps() {
 }
 
 #[test]
+fn a_mask_brings_no_infinity_and_is_resumed_with() {
+    let dqn = format!("dqn {SMALL} --set algorithm.updates_per_step=0.1");
+    for algorithm in [&dqn, "pqn --set policy.hidden=[8] --set algorithm.rollout=4 --device cpu"] {
+        let (desk, env) = (Desk::new(), "--env probe-env --set env.task=counting --set env.masked=true");
+        let train = format!("train {env} --algorithm {algorithm} --set run.envs=4");
+        let whole = desk.json(&format!("{train} --steps 512 --debug-numerics"));
+        desk.json(&format!("{train} --steps 256 --out run"));
+        assert_eq!(desk.json("resume run --steps 512")["weights_sha256"], whole["weights_sha256"], "{algorithm}");
+    }
+}
+
+#[test]
 fn two_halves_equal_the_whole_with_the_replay_and_its_priorities() {
     let dqn = "--env cartpole --algorithm dqn --set algorithm.priority_exponent=0.6 --set algorithm.n_step=3 --set preprocess.frame_stack=2";
     let others =

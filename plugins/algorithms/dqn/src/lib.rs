@@ -86,8 +86,7 @@ impl Model {
 
     /// The allowed action whose mean return is the greatest.
     fn best(&self, heads: &[Tensor], mask: Option<Tensor>) -> Tensor {
-        let values = self.returns(heads).mean_along(0);
-        mask.map_or(values, |mask| mask.select(values, f64::NEG_INFINITY)).argmax()
+        self.returns(heads).mean_along(0).argmax_among(mask)
     }
 
     /// A reward, or a sum of rewards, in the units in which values are learned.

@@ -90,16 +90,11 @@ impl Algorithm for Pqn {
     }
 }
 
-/// The allowed action whose value is the greatest.
-fn best(values: Tensor, mask: Option<Tensor>) -> Tensor {
-    mask.map_or(values, |mask| mask.select(values, f64::NEG_INFINITY)).argmax()
-}
-
 /// ε-greedy, among the actions that are allowed.
 fn act(options: &Options, model: &Model) {
     let acting = Acting::program();
     let (values, mask) = (model.q.act(acting, &model.inputs(*acting, "obs"))[0], model.mask(*acting, "mask"));
-    let greedy = best(values, mask);
+    let greedy = values.argmax_among(mask);
     let random = Distribution::categorical(Tensor::full(0.0, &values.shape()), mask).sample();
     let explores = Tensor::uniform(&greedy.shape()).less(options.epsilon.tensor());
     acting.act(&model.action.name, explores.select(random, greedy), greedy);
@@ -110,7 +105,7 @@ fn evaluate(options: &Options, model: &Model) -> Program {
     let batch = Program::over_steps("evaluate", options.minibatch);
     let now = model.q.apply(batch, &model.inputs(batch, "obs"));
     let values = model.q.apply_after(&now, &model.inputs(batch, "next"))[0];
-    batch.write("next_value", values.take(best(values, model.mask(batch, "next_mask"))));
+    batch.write("next_value", values.take(values.argmax_among(model.mask(batch, "next_mask"))));
     batch
 }
 

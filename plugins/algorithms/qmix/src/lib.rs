@@ -209,18 +209,13 @@ impl Algorithm for Qmix {
     }
 }
 
-/// The allowed action whose value is the greatest.
-fn best(values: Tensor, mask: Option<Tensor>) -> Tensor {
-    mask.map_or(values, |mask| mask.select(values, f64::from(f32::MIN))).argmax()
-}
-
 /// Each agent is ε-greedy by itself, among the actions that are allowed.
 fn act(options: &Options, model: &Model) {
     let acting = Acting::program();
     let values = model.online.agent.act(acting, &model.normalizer.observation.read(*acting, "obs", false))[0];
     let mask = model.mask(*acting, "mask");
     let (greedy, random) =
-        (best(values, mask), Distribution::categorical(Tensor::full(0.0, &values.shape()), mask).sample());
+        (values.argmax_among(mask), Distribution::categorical(Tensor::full(0.0, &values.shape()), mask).sample());
     let explores = Tensor::uniform(&greedy.shape()).less(options.epsilon.tensor());
     acting.act(&model.action.name, explores.select(random, greedy), greedy);
 }
@@ -234,7 +229,7 @@ fn learn(options: &Options, model: &Model, window: u32) -> Program {
         let [now, next] = ["obs", "next"].map(|prefix| normalizer.observation.read(own, prefix, false));
         let applied = online.agent.apply(own, &now);
         values.push(applied.outputs[0].take(own.read(&format!("action.{}", model.action.name))));
-        let next_action = best(online.agent.apply_after(&applied, &next)[0], model.mask(own, "next_mask"));
+        let next_action = online.agent.apply_after(&applied, &next)[0].argmax_among(model.mask(own, "next_mask"));
         next_values.push(target.agent.apply_after(&target.agent.apply(own, &now), &next)[0].take(next_action));
     }
 

@@ -4,7 +4,6 @@ It can also learn the quantiles of each return (Dabney et al., 2018), and train 
 stored states and a burn-in (Kapturowski et al., 2019).
 """
 
-import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -124,7 +123,8 @@ class Dqn(ReplayNormalizerOptions, Algorithm):
         heads = self.network.act(acting, self.normalizer.observation.read(acting, "obs"))
         values = self.returns(heads).mean_along(0)
         mask = acting[f"mask.{self.part}"] if self.space.masked else None
-        greedy, random = best(values, mask), Distribution.categorical(Tensor.full(0, values.shape), mask).sample()
+        greedy = values.argmax_among(mask)
+        random = Distribution.categorical(Tensor.full(0, values.shape), mask).sample()
         explores = Tensor.uniform(Shape(Lead.BATCH, [])) < self.epsilon
         if self.noise_persistence > 0:
             # The state is the last action plus 1, if that was random. Otherwise it is 0, and -1 is never allowed.
@@ -146,7 +146,7 @@ class Dqn(ReplayNormalizerOptions, Algorithm):
 
     def best_action(self, heads: Sequence[Tensor], mask: Tensor | None) -> Tensor:
         """The allowed action whose mean return is the greatest."""
-        return best(self.returns(heads).mean_along(0), mask)
+        return self.returns(heads).mean_along(0).argmax_among(mask)
 
     def scaled(self, reward: Tensor) -> Tensor:
         """A reward, or a sum of rewards, in the units in which values are learned."""
@@ -234,7 +234,3 @@ def action_values(network: Network, inputs: Sequence[Tensor]) -> Tensor:
     """The value of each action, by a network with neither quantiles nor a recurrent state. Subclasses may use it."""
     q, *value = network(inputs)
     return value[0] + q - q.mean_along() if value else q
-
-
-def best(values: Tensor, mask: Tensor | None) -> Tensor:
-    return (values if mask is None else mask.select(values, -math.inf)).argmax()

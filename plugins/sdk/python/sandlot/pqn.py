@@ -3,8 +3,6 @@
 Many environments take the place of the replay, and layer normalisation in the policy takes that of the target.
 """
 
-import math
-
 from sandlot import (
     Acting,
     Algorithm,
@@ -70,7 +68,8 @@ class Pqn(ReplayNormalizerOptions, Algorithm):
     def act(self, acting: Acting) -> None:
         """Epsilon-greedy, among the actions that are allowed."""
         values, mask = self.network.act(acting, self.observation.read(acting, "obs"))[0], self.mask(acting, "mask")
-        greedy, random = best(values, mask), Distribution.categorical(Tensor.full(0, values.shape), mask).sample()
+        greedy = values.argmax_among(mask)
+        random = Distribution.categorical(Tensor.full(0, values.shape), mask).sample()
         explores = Tensor.uniform(greedy.shape) < self.epsilon
         acting.act(self.part, explores.select(random, greedy), greedy)
 
@@ -79,7 +78,7 @@ class Pqn(ReplayNormalizerOptions, Algorithm):
         batch = Program.over_steps("evaluate", self.minibatch)
         now = self.network.recall(batch, self.observation.read(batch, "obs"))
         values = self.network.recall_after(now, self.observation.read(batch, "next"))[0]
-        batch["next_value"] = values.take(best(values, self.mask(batch, "next_mask")))
+        batch["next_value"] = values.take(values.argmax_among(self.mask(batch, "next_mask")))
         return batch
 
     def estimate(self) -> Program:
@@ -112,8 +111,3 @@ class Pqn(ReplayNormalizerOptions, Algorithm):
             message = f"`sequence`, {self.sequence}, must divide `rollout`, and fit in `minibatch`"
             raise Error(message, option="sequence")
         return Program.over_sequences("learn", self.sequence, self.minibatch // self.sequence)
-
-
-def best(values: Tensor, mask: Tensor | None) -> Tensor:
-    """The allowed action whose value is the greatest."""
-    return (values if mask is None else mask.select(values, -math.inf)).argmax(-1)

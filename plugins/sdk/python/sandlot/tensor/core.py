@@ -301,7 +301,7 @@ class Tensor:
     min, max, amin, amax = reductions.min, reductions.max, reductions.amin, reductions.amax
     argmin, argmax, any, all = reductions.argmin, reductions.argmax, reductions.any, reductions.all
     prod, cumsum, logsumexp = reductions.prod, reductions.cumsum, reductions.logsumexp
-    softmax, log_softmax = reductions.softmax, reductions.log_softmax
+    softmax, log_softmax, argmax_among = reductions.softmax, reductions.log_softmax, reductions.argmax_among
 
     abs, neg, add, sub, mul, div = __abs__, __neg__, __add__, __sub__, __mul__, __truediv__
     matmul = bmm = mm = dot = __matmul__

@@ -100,6 +100,17 @@ impl Tensor {
         (-self).argmax()
     }
 
+    /// The index of the greatest value along the last axis, among those where `mask` is not zero, if there is a mask.
+    #[must_use]
+    #[track_caller]
+    pub fn argmax_among(self, mask: Option<Self>) -> Self {
+        // The others get the least finite number, since `--debug-numerics` would report −∞.
+        match mask {
+            Some(mask) => mask.select(self, f64::from(f32::MIN)).argmax(),
+            None => self.argmax(),
+        }
+    }
+
     /// 1 where this is greater, else 0.
     #[must_use]
     #[track_caller]
