@@ -153,6 +153,14 @@ fn a_discrete_card_gets_large_work_and_the_cpu_keeps_small_work() {
 }
 
 #[test]
+fn the_estimate_for_a_tensor_environment_counts_its_own_step() {
+    let [short, long] = ["env.rounds=100", "env.rounds=200"].map(|rounds| {
+        sandlot_train::update_size(&job(&["env.plugin=probe-tensor-env", "algorithm.rollout=8", rounds])).unwrap()
+    });
+    assert!(long.kernels() >= short.kernels() + 8.0 * 100.0, "{short:?} {long:?}");
+}
+
+#[test]
 fn an_adapters_costs_can_be_measured() {
     let costs = Costs::measure(Arc::new(Gpu::open(0).unwrap())).unwrap();
     assert!(costs.are_valid(), "{costs:?}");

@@ -10,6 +10,7 @@ use sandlot_tensor::{
     merge_ranges,
 };
 
+use crate::actor::ResidentActor;
 use crate::checkpoint::Arrays;
 use crate::data_set::Rows;
 use crate::experience::{Replay, SharedReplay};
@@ -75,7 +76,7 @@ pub fn update_size(job: &Job) -> Result<UpdateSize> {
         let (_, recording) = job.record(trainee)?;
         with_workload(job, trainee, &recording, |workload| size.add(&recording.graph, workload))?;
         if job.may_stay_on_device(recording.data) {
-            size.add_resident(&recording.graph, recording.acting, job.settings.run.envs, recording.data.steps())?;
+            ResidentActor::add_rollout(job, &recording, &mut size)?;
         }
     }
     Ok(size)

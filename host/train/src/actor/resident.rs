@@ -5,6 +5,7 @@
 //! of each step's rewards, endings and metrics, one rollout late.
 
 use sandlot_contract::{Error, Moment, Result};
+use sandlot_envs::Environments;
 use sandlot_envs::tensor::{Draft, EndlessColumns, TERMINATED, TRUNCATED};
 use sandlot_sandbox::{LiveVariable, Recording};
 use sandlot_tensor::random::Key;
@@ -16,6 +17,7 @@ use super::Actor;
 use super::faults::Faults;
 use super::fused::acting_draft;
 use crate::episodes::{Episode, Tally};
+use crate::job::Job;
 
 /// What the host knows of the episodes that are played on the device.
 pub(crate) struct ResidentActor {
@@ -92,6 +94,13 @@ impl ResidentActor {
             unreported: 0,
         };
         Ok((own, resident))
+    }
+
+    /// Adds a job's rollout to the size of an update: for each step, the acting program and the environment's own.
+    pub fn add_rollout(job: &Job, recording: &Recording, size: &mut UpdateSize) -> Result<()> {
+        let (mut draft, action) = acting_draft(recording)?;
+        Environments::open(&job.sandbox, &job.env, job.key("size"), 0..1)?.record_endless(&mut draft, action)?;
+        Ok(size.add_resident(&draft.graph, draft.program, job.settings.run.envs, recording.data.steps())?)
     }
 
     /// Takes an actor's open episodes to the device.
