@@ -47,6 +47,15 @@ fn a_file_gives_the_same_weights_however_it_was_saved() {
 }
 
 #[test]
+fn a_sweep_finds_data_sets_from_its_own_folder() {
+    let desk = swings();
+    let settings =
+        "env.plugin = 'pendulum', algorithm.plugin = 'bc', policy.hidden = [8], run = { steps = 20, device = 'cpu' }";
+    desk.write("plans/sweep.toml", &format!("set = {{ {settings} }}\ngrid.data.path = ['../steps.npz']"));
+    assert_eq!(desk.json("sweep plans/sweep.toml")["trials"].as_array().unwrap().len(), 1);
+}
+
+#[test]
 fn a_fault_is_refused_with_its_column_and_its_row() {
     let desk = swings();
     desk.ask("data_sets.py", "faults steps.npz");

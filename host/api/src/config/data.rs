@@ -88,7 +88,7 @@ impl Config {
     }
 
     /// Reads a job's data set, if it has one.
-    pub(crate) fn data_set(&self, job: &Job, registry: &Registry) -> Result<Option<DataSet>> {
+    pub fn data_set(&self, job: &Job, registry: &Registry) -> Result<Option<DataSet>> {
         let Some(data) = &job.settings.data else { return Ok(None) };
         let DataFile { path, title, .. } = self.data_file(data, registry)?;
         DataSet::read(&mut Archive::open(path, title)?, &job.env.spec, job.sandbox.limits.replay_mb).map(Some)

@@ -102,6 +102,7 @@ pub fn rounded(value: f64) -> Value {
 /// Makes the relative paths in the value of a key start at the folder of the sweep's file.
 fn rebase(key: &str, value: &mut Value, folder: &Path, registry: &Registry) {
     let is_local = |name: &str| is_path(name) || !registry.has(name) && Language::of(&folder.join(name)).is_ok();
+    let names_a_file = key.starts_with("folders.") || key == "data.path";
     match value {
         Value::Array(entries) if is_plugin_list(key) => {
             for entry in entries {
@@ -109,8 +110,8 @@ fn rebase(key: &str, value: &mut Value, folder: &Path, registry: &Registry) {
                 rebase(".plugin", name, folder, registry);
             }
         }
-        _ if key.ends_with(".plugin") && value.as_str().is_some_and(is_local) || key.starts_with("folders.") => {
-            *value = folder.join(value.as_str().unwrap_or_default()).display().to_string().into();
+        Value::String(path) if key.ends_with(".plugin") && is_local(path) || names_a_file => {
+            *path = folder.join(&*path).display().to_string();
         }
         _ => {}
     }

@@ -12,7 +12,7 @@ use sandlot_api::registry::Registry;
 use sandlot_contract::{Error, Moment, Result};
 use sandlot_tensor::random::Key;
 use sandlot_train::{
-    Archive, Checkpoints, DataSet, Evaluator, Job, Lineup, RunFolder, Setup, Summary, Trainer, Training, Weights, Which,
+    Checkpoints, Evaluator, Job, Lineup, RunFolder, Setup, Summary, Trainer, Training, Weights, Which,
 };
 use tempfile::TempDir;
 
@@ -66,16 +66,21 @@ pub(super) fn check_offline(
     check(config, registry, report)
 }
 
-/// Trains up to a step in the run folder at `path`, from its checkpoint if it has one.
-pub(super) fn train(job: &Job, steps: u64, path: &Path) -> Result<(Trainer, Summary)> {
+/// Trains up to a step in the run folder at `path`, from its checkpoint if it has one. The job's data set, if it has one,
+/// is read as `config` says.
+pub(super) fn train(
+    (config, registry): (&Config, &Registry),
+    job: &Job,
+    steps: u64,
+    path: &Path,
+) -> Result<(Trainer, Summary)> {
     let mut job = job.clone();
     job.settings.run.steps = steps;
     let (hardware, _) = device::open_for(&job, 0, None)?;
     let (mut trainer, resumed) = (Trainer::new(job.clone(), &hardware)?, path.exists());
     let is_needed = !resumed || job.algorithm.plugin.description.can("offline");
-    if let Some(file) = job.settings.data.as_ref().and_then(|data| data.path.as_ref()).filter(|_| is_needed) {
-        let mut archive = Archive::open(Path::new(file), file)?;
-        trainer.learn_from(DataSet::read(&mut archive, &job.env.spec, job.sandbox.limits.replay_mb)?)?;
+    if is_needed && let Some(data) = config.data_set(&job, registry)? {
+        trainer.learn_from(data)?;
     }
     let folder = if resumed { RunFolder::open(path) } else { RunFolder::create(path) }?;
     if resumed {
@@ -107,7 +112,7 @@ pub(super) fn check(mut config: Config, registry: &Registry, report: &mut Report
     let first = |job: &Job, name: &str| {
         let mut steps = STEPS[0];
         loop {
-            let (mut trainer, summary) = train(job, steps, &folder(&format!("{name}{steps}")))?;
+            let (mut trainer, summary) = train((&config, registry), job, steps, &folder(&format!("{name}{steps}")))?;
             let unchanged = trainer.unchanged()?;
             if unchanged.iter().map(|(.., len)| len).sum::<usize>() < trainer.parameters() || steps >= STEPS[1] {
                 return Ok((summary.progress.step, unchanged));
@@ -137,7 +142,7 @@ pub(super) fn check(mut config: Config, registry: &Registry, report: &mut Report
         problem(true, "a parameter gets no gradient", "the loss must depend on it, and not through `detach`"),
     );
 
-    let hash = |steps, name: &str| train(&job, steps, &folder(name)).map(|(_, summary)| summary);
+    let hash = |steps, name: &str| train((&config, registry), &job, steps, &folder(name)).map(|(_, summary)| summary);
     let Some(whole) = report.claim("it trains on", hash(2 * steps, "whole")) else { return Ok(()) };
     report.steps_per_second = Some(whole.steps as f64 / whole.seconds);
     let same = |summary: Summary, problem: &str, help: &str| {

@@ -43,7 +43,11 @@ enum Variant {
 pub(super) fn check(mut config: Config, registry: &Registry, report: &mut Report) -> Result<()> {
     config.set(&["run.device=cpu", "run.threads=1"])?;
     let job = config.job(registry)?;
-    let run = MadeUpRun { context: sandlot_train::stage_context(&job), samples: sample_rows(&job)?, job };
+    let run = MadeUpRun {
+        context: sandlot_train::stage_context(&job),
+        samples: sample_rows((&config, registry), &job)?,
+        job,
+    };
     let requests = match run.show(Variant::Plain) {
         // The stage has refused one of its options.
         Err(error) if error.kind == ErrorKind::Input && error.key.is_some() => return Err(error),
@@ -83,12 +87,12 @@ pub(super) fn check(mut config: Config, registry: &Registry, report: &mut Report
 }
 
 /// Trains briefly without the stage, and returns the last training row and the last evaluation.
-fn sample_rows(job: &Job) -> Result<[Row; 2]> {
+fn sample_rows(source: (&Config, &Registry), job: &Job) -> Result<[Row; 2]> {
     let (mut job, scratch) = (job.clone(), scratch_folder()?);
     job.stages.clear();
     job.settings.eval.every = SAMPLE_STEPS;
     let folder = scratch.path().join("run");
-    train(&job, SAMPLE_STEPS, &folder)?;
+    train(source, &job, SAMPLE_STEPS, &folder)?;
     let text = std::fs::read_to_string(folder.join(RunFolder::METRICS));
     let text = text.map_err(|error| Error::new(format!("cannot read the trial run's metrics: {error}")))?;
     let rows = || text.lines().filter_map(|line| serde_json::from_str::<Row>(line).ok());
