@@ -1,7 +1,7 @@
 // The elementwise functions that every kernel may call.
 //
 // WGSL leaves its own functions undefined outside their domains, and for infinities and NaN, and drivers do differ there.
-// These give what the CPU back end gives.
+// These give what the CPU back end gives, apart from rounding and from subnormal numbers, which a GPU may take for zero.
 //
 // None of them branches. One kernel can make a hundred calls, and if each branched, SwiftShader would take many minutes and
 // gigabytes to compile it.
@@ -55,44 +55,68 @@ fn bounded_tanh(x: f32) -> f32 {
     return select(tanh(clamp(x, -10.0, 10.0)), x, is_nan(x));
 }
 
-fn exp_of(x: f32) -> f32 {
+// eˣ. It becomes 0 and infinity at the same bounds as on the CPU, just within which the result is a normal number.
+fn checked_exp(x: f32) -> f32 {
     let bits = select(select(bitcast<u32>(exp(x)), 0u, x < -87.0), INFINITY_BITS, x > 88.37);
     return bitcast<f32>(select(bits, NAN_BITS, is_nan(x)));
 }
 
-// `result` for a positive and finite `x`, `at_zero` for zero, infinity for infinity, and otherwise NaN.
-fn of_positive(result: f32, x: f32, at_zero: u32) -> f32 {
+// Completes a function that WGSL defines only for a positive and finite `x`, where it has given `result`. Zero gives the
+// bits `at_zero`, infinity gives infinity, and anything else gives NaN.
+fn if_positive(result: f32, x: f32, at_zero: u32) -> f32 {
     let bits = bitcast<u32>(x);
     let other = select(NAN_BITS, INFINITY_BITS, bits == INFINITY_BITS);
     return bitcast<f32>(select(at_zero, select(other, bitcast<u32>(result), bits < INFINITY_BITS), is_true(x)));
 }
 
-fn log_of(x: f32) -> f32 {
-    return of_positive(log(x), x, INFINITY_BITS | SIGN_BIT);
+fn checked_log(x: f32) -> f32 {
+    return if_positive(log(x), x, INFINITY_BITS | SIGN_BIT);
 }
 
-fn sqrt_of(x: f32) -> f32 {
-    return of_positive(sqrt(x), x, 0u);
+fn checked_sqrt(x: f32) -> f32 {
+    return if_positive(sqrt(x), x, bitcast<u32>(x));
 }
 
+// WGSL's division is undefined for divisors past 2¹²⁶, which is about e⁸⁷.
 fn sigmoid(x: f32) -> f32 {
-    return select(select(0.0, 1.0 / (1.0 + exp(-clamp(x, -80.0, 80.0))), x > -80.0), x, is_nan(x));
+    return select(select(0.0, 1.0 / (1.0 + exp(-clamp(x, -87.0, 87.0))), x > -87.0), x, is_nan(x));
 }
 
 fn softplus(x: f32) -> f32 {
-    let small = exp_of(-abs(x));
+    let small = checked_exp(-abs(x));
     return greater(x, 0.0) + select(log(1.0 + small), small * (1.0 - 0.5 * small), small < 1e-3);
 }
 
-// sin(x + phase · π), by the series in the host's `cpu/math.rs`. WGSL's own may be off by 2⁻¹¹ between −π and π, and by any
-// amount beyond. The first part of π has so few digits that its multiples are exact without a fused multiply-add.
-fn sin_half_turns(x: f32, phase: f32) -> f32 {
-    let turns = round(x * 0.31830989 + phase);
-    let n = opaque(turns - phase, 1u);
-    let r = clamp(opaque(x - n * 3.140625, 1u) - n * 9.6765359e-4, -1.6, 1.6);
+// The sine of `x` plus some quarter turns, for |x| up to 10⁷. WGSL's own may be off by 2⁻¹¹ between −π and π, and by any
+// amount beyond.
+fn turned_sine(x: f32, quarters: u32) -> f32 {
+    // π / 2 is taken in three parts. The first two have at most 12 digits, so their products with the `halves` are exact.
+    let turns = round(x * 0.63661977);
+    let part = halves(turns);
+    var r = opaque(x - part.x * 1.5703125, 1u);
+    r = opaque(r - part.x * 4.837512969970703e-4, 1u);
+    r = opaque(r - part.y * 1.5703125, 1u);
+    r = opaque(r - part.y * 4.837512969970703e-4, 1u) - turns * 7.549789948768648e-8;
     let s = r * r;
-    let sine = r * (1.0 - s * (1.0 / 6.0 - s * (1.0 / 120.0 - s * (1.0 / 5040.0 - s * (1.0 / 362880.0 - s / 39916800.0)))));
-    return bitcast<f32>(select(NAN_BITS, bitcast<u32>(sine) ^ (bitcast<u32>(i32(turns)) << 31u), is_finite(x)));
+    let odd = 1.0 / 120.0 - s * (1.0 / 5040.0 - s * (1.0 / 362880.0 - s / 39916800.0));
+    let even = 1.0 / 720.0 - s * (1.0 / 40320.0 - s * (1.0 / 3628800.0 - s / 479001600.0));
+    let sine = r * (1.0 - s * (1.0 / 6.0 - s * odd));
+    let cosine = 1.0 - s * (0.5 - s * (1.0 / 24.0 - s * even));
+    let quadrant = bitcast<u32>(i32(turns)) + quarters;
+    let size = clamp(select(sine, cosine, (quadrant & 1u) != 0u), -1.0, 1.0);
+    return bitcast<f32>(select(NAN_BITS, bitcast<u32>(size) ^ ((quadrant & 2u) << 30u), is_finite(x)));
+}
+
+// Two numbers of 12 binary digits each that add up to `x`. WGSL's `fma` may round its product, but the product of two such
+// numbers needs no rounding.
+fn halves(x: f32) -> vec2<f32> {
+    let high = bitcast<f32>(bitcast<u32>(x) & 0xfffff000u);
+    return vec2(high, opaque(x - high, 1u));
+}
+
+// a − b · c, where `b` and `c` are given as their `halves`, so that the product is not rounded.
+fn minus_product(a: f32, b: vec2<f32>, c: vec2<f32>) -> f32 {
+    return opaque(opaque(opaque(a - b.x * c.x, 1u) - b.x * c.y, 1u) - b.y * c.x, 1u) - b.y * c.y;
 }
 
 // The angle of the point (x, y), as the host's `cpu/math.rs` computes it. WGSL's own is coarse, and undefined on the axes.
@@ -126,28 +150,19 @@ fn of_shift(result: i32, a: f32, b: f32) -> f32 {
     return of_integers(result, a, select(b, 0.5, b < 0.0));
 }
 
-// The quotient rounded down, and the remainder. A shader's division is inexact, so integers are divided as such.
+// The quotient rounded down, and the remainder. A shader's division is inexact, so the quotient is corrected by what the
+// exact remainder shows.
 fn divide_down(a: f32, b: f32) -> vec2<f32> {
-    let are_whole = is_finite(a) & is_finite(b) & (a == floor(a)) & (b == floor(b));
-    return select(divide_reals(a, b), divide_integers(a, b), are_whole & is_true(b) & (max(abs(a), abs(b)) < 2e9));
-}
-
-fn divide_integers(a: f32, b: f32) -> vec2<f32> {
-    let size = i32(u32(abs(a)) / u32(abs(b)));
-    let towards_zero = select(size, -size, (a < 0.0) != (b < 0.0));
-    let quotient = towards_zero - i32((towards_zero * i32(b) != i32(a)) & ((a < 0.0) != (b < 0.0)));
-    return vec2(f32(quotient), f32(i32(a) - quotient * i32(b)));
-}
-
-// The quotient is corrected if the remainder shows it to be off by one.
-fn divide_reals(a: f32, b: f32) -> vec2<f32> {
-    let quotient = floor(a / b);
-    let rest = fma(-b, quotient, a);
-    let is_number = is_finite(quotient) & is_finite(b);
+    let rough = floor(a / b);
+    let is_number = is_finite(rough) & is_finite(b);
+    let left = opaque(minus_product(a, halves(rough), halves(b)), 1u);
+    // A small quotient is off by one at most. A large one may be off by more, which a second division finds.
+    let more = select(0.0, floor(left / b), abs(rough) > 2e6);
+    let rest = opaque(minus_product(left, halves(more), halves(b)), 1u);
     // The sign of a quotient is sure, so one of −1 is never too low.
-    let is_low = (rest * sign(b) >= abs(b)) & (quotient != -1.0);
-    let error = select(0.0, f32(is_low) - f32(rest * sign(b) < 0.0), is_number & (abs(quotient) < 8e6));
-    return vec2(quotient + error, bitcast<f32>(select(NAN_BITS, bitcast<u32>(rest - error * b), is_number)));
+    let error = f32((rest * sign(b) >= abs(b)) & (rough != -1.0)) - f32(rest * sign(b) < 0.0);
+    let quotient = select(rough, rough + opaque(more + error, 1u), is_number);
+    return vec2(quotient, bitcast<f32>(select(NAN_BITS, bitcast<u32>(rest - error * b), is_number)));
 }
 
 // The place that an index picks on an axis of `len`, or `len` if the index is bad.

@@ -140,14 +140,14 @@ fn log(x: f32) -> f32 {
     pick(x > 0.0, pick(x == f32::INFINITY, x, finite), pick(x == 0.0, f32::NEG_INFINITY, f32::NAN))
 }
 
-/// sin(x + phase · π). It is accurate for |x| up to about 10⁵, and stays between −1 and 1 beyond that.
+/// sin(x + phase · π). It is accurate for |x| up to 10⁷, and stays between −1 and 1 beyond that.
 #[inline(always)]
 fn sin_half_turns(x: f32, phase: f32) -> f32 {
     let rounded = x.mul_add(FRAC_1_PI, phase) + ROUND;
     let n = rounded - ROUND - phase;
-    let r = clamp(n.mul_add(-PI[1], n.mul_add(-PI[0], x)), 1.6);
-    let series = [-1.0 / 39_916_800.0, 1.0 / 362_880.0, -1.0 / 5040.0, 1.0 / 120.0, -1.0 / 6.0, 1.0];
-    f32::from_bits((r * polynomial(r * r, series)).to_bits() ^ rounded.to_bits() << 31)
+    let r = n.mul_add(-PI[1], n.mul_add(-PI[0], x));
+    let series = [1.0 / 6.227_021e9, -1.0 / 39_916_800.0, 1.0 / 362_880.0, -1.0 / 5040.0, 1.0 / 120.0, -1.0 / 6.0, 1.0];
+    f32::from_bits(clamp(r * polynomial(r * r, series), 1.0).to_bits() ^ rounded.to_bits() << 31)
 }
 
 /// The angle of the point (x, y). `shaders/functions.wgsl` computes it in the same way.

@@ -88,15 +88,36 @@ fn arithmetic_and_comparisons_follow_ieee_754() -> Result<()> {
 }
 
 #[test]
-fn the_sine_of_a_huge_angle_is_still_at_most_one() -> Result<()> {
-    let (mut rig, [x, _]) = rig_of(&[3e5, -2e7, 1e10, 1e20, -f32::MAX].map(|x| [x, 0.0]))?;
+fn large_angles_and_awkward_quotients_lose_no_digits() -> Result<()> {
+    let sizes = (0..300).map(|i| 1.055f32.powi(i) * if i % 3 == 0 { -1.0 } else { 1.0 });
+    let angles = Vec::from_iter(sizes.clone().map(|x| [x, 0.0]));
+    let (mut rig, [x, _]) = rig_of(&angles)?;
+    let results = [rig.graph.unary(Sin, x)?, rig.graph.unary(Cos, x)?];
+    results.into_iter().for_each(|result| rig.output(result));
+    assert_exact(rig, &angles, &[("Sin".into(), |x, _| x.sin()), ("Cos".into(), |x, _| x.cos())]);
+
+    let dividends = sizes.step_by(7).chain([1.0, 0.5, -0.3, 1e6, 16_777_215.0, 3e7]);
+    let mut pairs = Vec::from_iter(dividends.flat_map(|a| [0.1, -0.7, 3.0, 6.283_185_5].map(|b| [a, b])));
+    pairs.extend([[3e9, 7.0], [-2e9, 11.0], [-1e-10, 1.0]]);
+    let (mut rig, [a, b]) = rig_of(&pairs)?;
+    let results = [rig.graph.binary(FloorDiv, a, b)?, rig.graph.binary(Remainder, a, b)?];
+    results.into_iter().for_each(|result| rig.output(result));
+    let functions: [(String, Exact); 2] =
+        [("FloorDiv".into(), |a, b| (a / b).floor()), ("Remainder".into(), |a, b| a - b * (a / b).floor())];
+    assert_exact(rig, &pairs, &functions);
+    Ok(())
+}
+
+#[test]
+fn the_cosine_of_zero_is_one_and_no_angle_gives_more() -> Result<()> {
+    let (mut rig, [x, _]) = rig_of(&[3e5, -2e7, 1e10, 1e20, -f32::MAX, 0.0].map(|x| [x, 0.0]))?;
     for function in [Sin, Cos] {
         let result = rig.graph.unary(function, x)?;
         rig.output(result);
     }
     for (name, device) in devices() {
         let values = rig.run(&device).concat();
-        assert!(values.iter().all(|value| value.abs() <= 1.000_001), "{name}: {values:?}");
+        assert!(values.iter().all(|value| value.abs() <= 1.0) && values.ends_with(&[1.0]), "{name}: {values:?}");
     }
     Ok(())
 }
