@@ -198,7 +198,7 @@ fn no_masked_action_is_taken_in_a_million_steps() {
 }
 
 #[test]
-fn a_mask_brings_no_infinity_and_is_resumed_with() {
+fn masked_runs_pass_debug_numerics_and_resume_exactly() {
     let dqn = format!("dqn {SMALL} --set algorithm.updates_per_step=0.1");
     for algorithm in [&dqn, "pqn --set policy.hidden=[8] --set algorithm.rollout=4 --device cpu"] {
         let (desk, env) = (Desk::new(), "--env probe-env --set env.task=counting --set env.masked=true");

@@ -17,9 +17,6 @@ from .shapes import TIME, Lead
 
 Dims = int | Sequence[int] | None
 
-LEAST_FINITE = -3.4028234663852886e38
-"""The least `f32` that is finite. It stands for a masked value, since `--debug-numerics` would report an infinity."""
-
 
 class Extremes(NamedTuple):
     """The greatest or least values along an axis, and their indices."""
@@ -226,8 +223,12 @@ def argmax(x: core.Tensor, dim: int | None = None, keepdim: bool = False, **nump
 
 
 def argmax_among(x: core.Tensor, mask: core.Tensor | None) -> core.Tensor:
-    """The index of the greatest value along the last axis, among those where `mask` is not zero, if there is a mask."""
-    return argmax(x if mask is None else mask.select(x, LEAST_FINITE), -1)
+    """The index of the greatest value along the last axis, among those where `mask` is not zero, if there is a mask.
+
+    A mask that allows nothing gives 0.
+    """
+    # A masked value becomes finite, since `--debug-numerics` would report an infinity, and less than any that is allowed.
+    return argmax(x if mask is None else mask.select(x.maximum(-3e38), -3.4e38), -1)
 
 
 def argmin(x: core.Tensor, dim: int | None = None, keepdim: bool = False, **numpy: Any) -> core.Tensor:

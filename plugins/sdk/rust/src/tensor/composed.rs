@@ -101,12 +101,13 @@ impl Tensor {
     }
 
     /// The index of the greatest value along the last axis, among those where `mask` is not zero, if there is a mask.
+    /// A mask that allows nothing gives 0.
     #[must_use]
     #[track_caller]
     pub fn argmax_among(self, mask: Option<Self>) -> Self {
-        // The others get the least finite number, since `--debug-numerics` would report −∞.
+        // A masked value becomes finite, since `--debug-numerics` would report −∞, and less than any that is allowed.
         match mask {
-            Some(mask) => mask.select(self, f64::from(f32::MIN)).argmax(),
+            Some(mask) => mask.select(self.max(-3e38), -3.4e38).argmax(),
             None => self.argmax(),
         }
     }
