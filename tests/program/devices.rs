@@ -153,11 +153,13 @@ fn a_discrete_card_gets_large_work_and_the_cpu_keeps_small_work() {
 }
 
 #[test]
-fn the_estimate_for_a_tensor_environment_counts_its_own_step() {
-    let [short, long] = ["env.rounds=100", "env.rounds=200"].map(|rounds| {
+fn a_costly_reset_counts_against_the_gpu_until_the_rollout_would_leave_it() {
+    let [short, long, too_long] = ["env.rounds=10", "env.rounds=20", "env.rounds=2000"].map(|rounds| {
         sandlot_train::update_size(&job(&["env.plugin=probe-tensor-env", "algorithm.rollout=8", rounds])).unwrap()
     });
-    assert!(long.kernels() >= short.kernels() + 8.0 * 100.0, "{short:?} {long:?}");
+    assert!(DISCRETE_CARD.on_gpu(&long) > DISCRETE_CARD.on_gpu(&short), "{short:?} {long:?}");
+    assert_eq!(DISCRETE_CARD.on_cpu(&long, 2), DISCRETE_CARD.on_cpu(&short, 2));
+    assert!(too_long.kernels() < short.kernels());
 }
 
 #[test]

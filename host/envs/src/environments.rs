@@ -286,7 +286,12 @@ impl Environments {
         self.tensor_slots().fuse(program, action)
     }
 
-    /// Like [`Environments::fuse`], but it only records, and the program also begins the episodes that follow.
+    /// Like [`Environments::fuse`], but it only records.
+    pub fn record_step(&mut self, program: &mut Draft, action: Vec<Tensor>) -> Result<()> {
+        self.tensor_slots().record_step(program, action)
+    }
+
+    /// Like [`Environments::record_step`], but the program also begins the episodes that follow.
     pub fn record_endless(&mut self, program: &mut Draft, action: Vec<Tensor>) -> Result<EndlessColumns> {
         self.tensor_slots().record_endless(program, action)
     }

@@ -52,6 +52,8 @@ struct ProgramSize {
     minibatches: f64,
     /// The arithmetic in one minibatch.
     operations: f64,
+    /// The same on the CPU, which may have less to do.
+    cpu_operations: f64,
     /// The kernels that one minibatch runs.
     kernels: f64,
 }
@@ -78,6 +80,7 @@ impl UpdateSize {
             self.programs.push(ProgramSize {
                 minibatches: units as f64 / size.batch as f64,
                 operations: plan.operations(),
+                cpu_operations: plan.operations(),
                 kernels: plan.phases.iter().map(|phase| kernels(&phase.steps)).sum(),
             });
             read.extend(graph.reads(program)?);
@@ -88,14 +91,24 @@ impl UpdateSize {
         Ok(())
     }
 
-    /// Adds `steps` runs of a [resident](crate::Resident) program with this many rows, which make the batch on the device.
-    pub fn add_resident(&mut self, graph: &Graph, program: Program, rows: usize, steps: usize) -> Result<()> {
+    /// The size of one step of this many rows by a [resident](crate::Resident) program, or by one that stands for it.
+    pub fn of_step(graph: &Graph, program: Program, rows: usize) -> Result<Self> {
         let mut step = Self::default();
         step.add(graph, Workload { programs: &[program], time: 1, batch: rows, exploring: true, valid: None })?;
-        let repeat = |own: ProgramSize| ProgramSize { minibatches: steps as f64, kernels: own.kernels + 1.0, ..own };
-        self.programs.extend(step.programs.into_iter().map(repeat));
+        Ok(step)
+    }
+
+    /// Adds a rollout that makes the batch where it is learned from, so that none is uploaded. Each of its `steps` has
+    /// one size on a GPU, and another on the CPU.
+    pub fn add_rollout(&mut self, steps: usize, on_gpu: &Self, on_cpu: &Self) {
+        self.programs.push(ProgramSize {
+            minibatches: steps as f64,
+            operations: on_gpu.operations(),
+            cpu_operations: on_cpu.operations(),
+            // One more kernel stores the step.
+            kernels: on_gpu.kernels() + 1.0,
+        });
         self.bytes = 0.0;
-        Ok(())
     }
 
     /// The arithmetic operations in the update.
@@ -144,8 +157,8 @@ impl Costs {
     /// An estimate of the seconds that an update takes on this many threads of the CPU.
     pub fn on_cpu(&self, update: &UpdateSize, threads: usize) -> f64 {
         let seconds = |own: &ProgramSize| {
-            let busy = (own.operations / OPERATIONS_PER_THREAD).min(threads as f64).max(1.0);
-            own.minibatches * own.operations / (self.cpu_operations_per_second * busy.powf(THREAD_SCALING))
+            let busy = (own.cpu_operations / OPERATIONS_PER_THREAD).min(threads as f64).max(1.0);
+            own.minibatches * own.cpu_operations / (self.cpu_operations_per_second * busy.powf(THREAD_SCALING))
         };
         update.programs.iter().map(seconds).sum()
     }

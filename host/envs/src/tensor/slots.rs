@@ -211,6 +211,11 @@ impl TensorSlots {
         Stepper::new(&mut self.rules, &self.spec, self.limits, (program, &[action]), self.upcoming.len())
     }
 
+    /// Records the step of these slots into another program.
+    pub fn record_step(&mut self, program: &mut Draft, action: Vec<Tensor>) -> Result<()> {
+        program.record_step(&mut self.rules, &self.spec, &[action]).map(drop)
+    }
+
     /// Records the step of these slots, and the reset that follows an episode's end, into another program.
     pub fn record_endless(&mut self, program: &mut Draft, action: Vec<Tensor>) -> Result<EndlessColumns> {
         EndlessColumns::record(program, &mut self.rules, &self.spec, action)

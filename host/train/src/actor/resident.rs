@@ -46,6 +46,16 @@ const FEW_KERNELS: usize = 256;
 /// The unit of a fault's code in an outcome, above the bits of an ending.
 const FAULT: i32 = (TERMINATED | TRUNCATED) + 1;
 
+/// Refuses a step that runs too many kernels for its number of rows.
+fn check_pays(step: &UpdateSize, rows: usize) -> Result<()> {
+    match step.kernels() + 1.0 {
+        kernels if kernels <= FEW_KERNELS.max(rows / ROWS_PER_KERNEL) as f64 => Ok(()),
+        kernels => {
+            Err(Error::new(format!("a step runs {kernels} kernels, which does not pay for {rows} environments")))
+        }
+    }
+}
+
 impl ResidentActor {
     /// Compiles an actor's program and environments for the learner's device. Each rollout has `steps` steps, and the
     /// `wanted` columns are kept for the last `depth` steps.
@@ -71,14 +81,7 @@ impl ResidentActor {
         let reported = [&[outcome, columns.step.rewards[0]], &columns.step.metrics[..]].concat();
         let wiring = Wiring { carried, kept, depth, reported, steps, keys };
 
-        let mut size = UpdateSize::default();
-        size.add_resident(&graph, program, rows, 1)?;
-        if size.kernels() > FEW_KERNELS.max(rows / ROWS_PER_KERNEL) as f64 {
-            let kernels = size.kernels();
-            return Err(Error::new(format!(
-                "a step runs {kernels} kernels, which does not pay for {rows} environments"
-            )));
-        }
+        check_pays(&UpdateSize::of_step(&graph, program, rows)?, rows)?;
         let resident = Resident::new(learner, &graph, program, rows, wiring)?;
         let live = live.into_iter().map(|own| Ok((graph.info(own.variable)?.range.start, own)));
         let own = Self {
@@ -96,11 +99,19 @@ impl ResidentActor {
         Ok((own, resident))
     }
 
-    /// Adds a job's rollout to the size of an update: for each step, the acting program and the environment's own.
+    /// Adds a job's rollout to the size of an update, unless it would be played on the CPU wherever the learner is.
     pub fn add_rollout(job: &Job, recording: &Recording, size: &mut UpdateSize) -> Result<()> {
-        let (mut draft, action) = acting_draft(recording)?;
-        Environments::open(&job.sandbox, &job.env, job.key("size"), 0..1)?.record_endless(&mut draft, action)?;
-        Ok(size.add_resident(&draft.graph, draft.program, job.settings.run.envs, recording.data.steps())?)
+        let mut environments = Environments::open(&job.sandbox, &job.env, job.key("size"), 0..1)?;
+        let [(mut endless, action), (mut plain, same_action)] = [acting_draft(recording)?, acting_draft(recording)?];
+        environments.record_endless(&mut endless, action)?;
+        environments.record_step(&mut plain, same_action)?;
+        let rows = job.settings.run.envs;
+        let [on_gpu, on_cpu] = [endless, plain].map(|draft| UpdateSize::of_step(&draft.graph, draft.program, rows));
+        let (on_gpu, on_cpu) = (on_gpu?, on_cpu?);
+        if check_pays(&on_gpu, rows).is_ok() {
+            size.add_rollout(recording.data.steps(), &on_gpu, &on_cpu);
+        }
+        Ok(())
     }
 
     /// Takes an actor's open episodes to the device.
@@ -164,7 +175,7 @@ impl ResidentActor {
                     let error = Error::new(format!("in environment {row}, {problem}"))
                         .during(&self.title)
                         .during(format_args!("at step {}", step + rows as u64))
-                        .help("with `run.actor_device = \"cpu\"` the error names the value, and `--debug-numerics` traces it");
+                        .help("with `run.actor_device = \"cpu\"` the error names the value, and comes with a log of calls");
                     return Err(self.fault.insert(error).clone());
                 }
                 let metric = |&column: &Column| report.values::<f32>(column)[time * rows + row];
