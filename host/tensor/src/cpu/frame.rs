@@ -13,7 +13,10 @@ pub(super) struct Block(Vec<f32>);
 
 impl Block {
     pub fn new(len: usize) -> Self {
-        Self(vec![0.0; len + LANES])
+        let values = vec![0.0; len + LANES];
+        #[cfg(target_os = "linux")]
+        prefer_huge_pages(&values);
+        Self(values)
     }
 
     pub fn values(&mut self) -> &mut [f32] {
@@ -24,6 +27,17 @@ impl Block {
     pub fn start(&mut self) -> Raw<f32> {
         Raw(self.values().as_mut_ptr())
     }
+}
+
+/// Asks for pages of 2 MiB wherever they fit. A large network then takes fewer page faults and misses of the TLB.
+#[cfg(target_os = "linux")]
+fn prefer_huge_pages(values: &[f32]) {
+    const PAGE: usize = 2 << 20;
+    let bytes: &[u8] = bytemuck::cast_slice(values);
+    let aligned = &bytes[bytes.as_ptr().align_offset(PAGE).min(bytes.len())..];
+    let (start, len) = (aligned.as_ptr().cast_mut().cast(), aligned.len() / PAGE * PAGE);
+    // SAFETY: the range lies within `values`, and this advice changes none of their contents.
+    _ = unsafe { rustix::mm::madvise(start, len, rustix::mm::Advice::LinuxHugepage) };
 }
 
 /// An address that threads share. The memory plan, not the type system, keeps their accesses apart.

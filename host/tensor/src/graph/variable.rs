@@ -2,8 +2,11 @@
 
 use std::ops::Range;
 
+use parking_lot::Mutex;
+
 use super::orthogonal::orthogonal;
 use super::{Graph, Tensor, check_name};
+use crate::cpu::Team;
 use crate::error::{Result, invalid, require, within};
 use crate::op::Op;
 use crate::random::Key;
@@ -57,6 +60,26 @@ pub struct VariableInfo {
     /// The tensor that holds the variable's value at the start of a program.
     pub value: Tensor,
     init: Init,
+}
+
+/// Orthogonal matrices with this many values take long enough to make that several are made at once, on a core each.
+const SLOW: usize = 1 << 20;
+
+impl VariableInfo {
+    /// Writes the variable's first values over zeros, unless they are a copy of another's.
+    fn fill(&self, values: &mut [f32], key: Key) {
+        let key = key.named(&self.name);
+        match &self.init {
+            // Writing zeros again would make the system map pages that may never be used.
+            Init::Fill(value) if value.to_bits() == 0 => {}
+            Init::Fill(value) => values.fill(*value),
+            Init::Values(given) => values.copy_from_slice(given),
+            Init::Uniform(bound) => fill_with(values, |i| bound * (2.0 * key.uniform(i, 0) - 1.0)),
+            Init::Normal(deviation) => fill_with(values, |i| deviation * key.normal(i)),
+            Init::Orthogonal(gain) => orthogonal(values, *self.dims.last().unwrap_or(&1), *gain, key),
+            Init::CopyOf(_) => {}
+        }
+    }
 }
 
 impl Graph {
@@ -131,18 +154,21 @@ impl Graph {
 
     fn initialise(&self, key: Key, is_wanted: impl Fn(&VariableInfo) -> bool) -> Vec<f32> {
         let mut state = vec![0.0; self.state_len()];
+        let (mut rest, mut slow) = (&mut state[..], Vec::new());
+        for variable in &self.variables {
+            let values = rest.split_off_mut(..variable.range.len()).expect("variables lie one after another");
+            let is_slow = matches!(variable.init, Init::Orthogonal(_)) && values.len() >= SLOW;
+            match is_wanted(variable) {
+                true if is_slow => slow.push((variable, Mutex::new(values))),
+                true => variable.fill(values, key),
+                false => {}
+            }
+        }
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        Team::new(slow.len().min(cores)).each(slow.len(), &|task, _| slow[task].0.fill(&mut slow[task].1.lock(), key));
         for variable in self.variables.iter().filter(|variable| is_wanted(variable)) {
-            let key = key.named(&variable.name);
-            let values = &mut state[variable.range.clone()];
-            match &variable.init {
-                Init::Fill(value) => values.fill(*value),
-                Init::Values(given) => values.copy_from_slice(given),
-                Init::Uniform(bound) => fill_with(values, |i| bound * (2.0 * key.uniform(i, 0) - 1.0)),
-                Init::Normal(deviation) => fill_with(values, |i| deviation * key.normal(i)),
-                Init::Orthogonal(gain) => orthogonal(values, *variable.dims.last().unwrap_or(&1), *gain, key),
-                Init::CopyOf(other) => {
-                    state.copy_within(self.variables[other.0 as usize].range.clone(), variable.range.start);
-                }
+            if let Init::CopyOf(other) = variable.init {
+                state.copy_within(self.variables[other.0 as usize].range.clone(), variable.range.start);
             }
         }
         state

@@ -221,8 +221,12 @@ impl Checkpoints {
     /// Removes every checkpoint except the newest `keep` undamaged ones, those that they name as the best, and the one
     /// at the step `spared`.
     pub(crate) fn prune(&self, keep: usize, spared: Option<u64>) -> Result<()> {
-        let (mut whole, mut best) = (0, Vec::from_iter(spared));
-        for step in self.steps()? {
+        let (mut whole, mut best, steps) = (0, Vec::from_iter(spared), self.steps()?);
+        // Checking for damage reads every file, so it is skipped while there are too few checkpoints to remove any.
+        if steps.len() <= keep {
+            return Ok(());
+        }
+        for step in steps {
             if whole < keep {
                 if let Ok(progress) = self.read_files(step).and_then(|[.., manifest]| parse_progress(&manifest, step)) {
                     whole += 1;
