@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::rig::{Desk, SMALL, lines, number};
+use crate::rig::{Desk, SMALL, lines, number, source};
 use crate::workshop::{generated, written};
 
 /// The kind is spelled out, which gives the plugin another name than the ordinary template's.
@@ -34,6 +34,15 @@ fn cartpole_in_python_trains_to_the_same_bits_as_in_rust() {
     let train =
         |env: &str| Desk::new().json(&format!("train --env {env} {SMALL} --steps 640"))["weights_sha256"].clone();
     assert_eq!(train(&python), train("tensor-cartpole"));
+}
+
+#[test]
+fn the_guides_example_with_a_mask_a_metric_and_a_loop_is_learned() {
+    let (desk, desks) = (Desk::new(), source("plugins/examples/tensor-desks"));
+    desk.json(&format!("train --env {desks} --device cpu --steps 50k --out run"));
+    let (random, trained) = (desk.json(&format!("eval --env {desks} --policy random")), desk.json("eval run"));
+    assert_eq!(number(&trained["metrics"]["waited"]), -number(&trained["mean_return"]));
+    assert!(number(&trained["metrics"]["waited"]) < number(&random["metrics"]["waited"]) / 2.0, "{trained} {random}");
 }
 
 #[test]
