@@ -51,7 +51,7 @@ fn a_sweep_finds_data_sets_from_its_own_folder() {
     let desk = swings();
     let settings =
         "env.plugin = 'pendulum', algorithm.plugin = 'bc', policy.hidden = [8], run = { steps = 20, device = 'cpu' }";
-    desk.write("plans/sweep.toml", &format!("set = {{ {settings} }}\ngrid.data.path = ['../steps.npz']"));
+    desk.write("plans/sweep.toml", format!("set = {{ {settings} }}\ngrid.data.path = ['../steps.npz']"));
     assert_eq!(desk.json("sweep plans/sweep.toml")["trials"].as_array().unwrap().len(), 1);
 }
 
