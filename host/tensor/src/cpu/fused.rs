@@ -7,17 +7,13 @@ use pulp::Arch;
 
 use super::frame::{Frame, Raw};
 use super::math::pick;
-use super::registers::{Location, Registers, TileAddress};
+use super::registers::{Location, Registers, TileAddress, UNCACHED};
 use super::transpose::BLOCK;
 use super::{LANES, columns, vectorised};
 use crate::compile::{BufferId, Index, Instr, Kernel};
 use crate::op::{Binary, Unary};
 use crate::shape::Lead;
 use crate::table::Column;
-
-/// A kernel with more features than this, such as Adam's over a large table, reads from main memory. It has more
-/// streams than the processor follows by itself, so it asks for its operands two tiles ahead.
-const UNCACHED: usize = 1 << 20;
 
 /// What a line has computed for the current tile. This type has padding bytes, so it must never be stored in memory
 /// that is also read as `f32`.

@@ -14,6 +14,10 @@ use crate::shape::Lead;
 
 /// The target number of values in a tile. A tile always has at least one whole feature.
 pub(super) const TILE: usize = 512;
+/// A kernel with more features than this, such as Adam's over a large table, reads from main memory. It has more
+/// streams than the processor follows by itself, so it asks for its operands two tiles ahead. Its tiles have half the
+/// size, which spreads those requests more evenly among the arithmetic.
+pub(super) const UNCACHED: usize = 1 << 20;
 /// The most entries in all of a plan's [`Maps`].
 const MAX_MAPPED: usize = 1 << 22;
 
@@ -84,7 +88,8 @@ impl Registers {
         locations: &[(Space, usize)],
         maps: &mut Maps,
     ) -> Self {
-        let features = (TILE / stride).clamp(1, kernel.domain.width);
+        let tile = if kernel.domain.width > UNCACHED { TILE / 2 } else { TILE };
+        let features = (tile / stride).clamp(1, kernel.domain.width);
         let len = (features * stride).next_multiple_of(LANES);
         let mut last_use: Vec<_> = (0..kernel.lines.len()).collect();
         for (index, line) in kernel.lines.iter().enumerate() {
