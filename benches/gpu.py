@@ -113,8 +113,9 @@ def main() -> None:
             sys.exit(
                 "Vulkan shows no hardware GPU, so there is nothing to compare with CUDA; install the card's Vulkan driver"
             )
-        # The tests that also run the exports need the checkout, and onnxruntime.
-        if subprocess.run([BENCHES / "checks", "--quiet", "--skip", "every_executor"], check=False).returncode != 0:
+        print("skipped: the comparisons with ONNX Runtime, which the kit does not have", flush=True)
+        os.environ["SANDLOT_TEST_WITHOUT_ONNX"] = "1"
+        if subprocess.run([BENCHES / "checks", "--quiet"], check=False).returncode != 0:
             sys.exit("the operations' checks failed")
     print_counts()
     if not args.counts and not all([print_rate(args.rounds), race_all(works(args.torch_device), args.rounds)]):

@@ -37,7 +37,11 @@ pub type Outputs = Vec<Vec<f32>>;
 pub fn on_every_executor(rigs: &[Rig]) -> Vec<(&'static str, Vec<Outputs>)> {
     let mut all: Vec<(_, Vec<Outputs>)> =
         Vec::from(devices().map(|(name, device)| (name, rigs.iter().map(|rig| rig.run(&device)).collect())));
-    all.extend([("player", rigs.iter().map(in_player).collect()), ("onnx", in_onnx(rigs))]);
+    all.push(("player", rigs.iter().map(in_player).collect()));
+    // The GPU kit runs these tests where there is neither a checkout nor ONNX Runtime.
+    if std::env::var_os("SANDLOT_TEST_WITHOUT_ONNX").is_none() {
+        all.push(("onnx", in_onnx(rigs)));
+    }
     all
 }
 
