@@ -37,7 +37,12 @@ def measure(command: Sequence[str], variables: Mapping[str, str] | None = None) 
         tempfile.TemporaryFile() as errors,
         subprocess.Popen(command, stdout=subprocess.PIPE, stderr=errors, env=variables) as process,
     ):
-        output = process.stdout.read() if process.stdout else b""
+        try:
+            output = process.stdout.read() if process.stdout else b""
+        except BaseException:
+            # A script that reaches its time limit would otherwise wait for the program to end.
+            process.kill()
+            raise
         _, status, usage = os.wait4(process.pid, 0)
         if status != 0:
             errors.seek(0)
